@@ -1,0 +1,27 @@
+"""A Celery broker on Valkey that loses no task, and a scheduler that runs as many replicas."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from beatqueue.worker.activation import Transport
+
+# Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
+_HOMES = {
+    "Transport": "beatqueue.worker.activation",
+}
+
+__all__ = [
+    "Transport",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'beatqueue' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
