@@ -4,15 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beatqueue.schedule.scheduler import Scheduler
+    from beatqueue.tasks.decorator import task
+    from beatqueue.tasks.errors import PayloadError
     from beatqueue.worker.activation import Transport
 
 # Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
 _HOMES = {
+    "PayloadError": "beatqueue.tasks.errors",
+    "Scheduler": "beatqueue.schedule.scheduler",
+    "task": "beatqueue.tasks.decorator",
     "Transport": "beatqueue.worker.activation",
 }
 
 __all__ = [
+    "PayloadError",
+    "Scheduler",
     "Transport",
+    "task",
 ]
 
 
