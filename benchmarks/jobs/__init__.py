@@ -1,0 +1,5 @@
+"""Every job, in the order of the report. Each module here lists its own in `JOBS`."""
+
+from benchmarks.jobs import countdown, drain, idle, loads, memory, send
+
+JOBS = [job for module in (drain, send, idle, countdown, memory, loads) for job in module.JOBS]
