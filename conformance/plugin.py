@@ -1,0 +1,39 @@
+"""The pytest plugin that runs inside Celery's suite: it records outcomes and checks the transport in use."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+from kombu import Connection
+from kombu.transport import get_transport_cls
+
+TRANSPORT = os.environ["CONFORMANCE_TRANSPORT"]
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    # A passed set-up, teardown or subtest says nothing of the test as a whole.
+    if report.passed and (report.when != "call" or isinstance(report, pytest.SubtestReport)):
+        return
+    with Path(os.environ["CONFORMANCE_OUTCOMES"]).open("a") as file:
+        print(json.dumps([report.nodeid, report.outcome]), file=file)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def transport_is_in_use(celery_session_app: Any) -> None:
+    with celery_session_app.connection_for_write() as connection:
+        if type(connection.transport) is not get_transport_cls(TRANSPORT):
+            pytest.exit(f"The suite would run on {type(connection.transport)}, not on {TRANSPORT}")
+
+
+@pytest.fixture(autouse=True)
+def bare_connections_use_the_transport(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    if request.path.name == "test_connection_recovery.py":
+        monkeypatch.setattr(request.module, "Connection", partial(Connection, transport=TRANSPORT))
+        # These tests first read a private flag of stock's channel, to see that it waits for the server.
+        if not hasattr(channel := get_transport_cls(TRANSPORT).Channel, "_in_poll"):
+            monkeypatch.setattr(channel, "_in_poll", True, raising=False)
