@@ -1,0 +1,1 @@
+"""Everything that lives in Valkey. Nothing here knows of Celery or SQL."""

@@ -1,0 +1,195 @@
+"""Messages that will not run again unless somebody replays them."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from itertools import batched
+from typing import Any, NamedTuple
+
+import msgspec
+
+from beatqueue.broker.envelope import Stamp, Summary
+from beatqueue.broker.keys import NOTICES, Lane
+from beatqueue.broker.leases import Leases, lane_of, serial_of
+from beatqueue.broker.server import SCAN_PAGE, Server, microseconds, pairs
+
+logger = logging.getLogger(__name__)
+
+KEEP_DAYS = 14
+KEEP_COUNT = 5000
+KEEP_BYTES = 16 * 1024 * 1024
+MAX_ERROR_CHARACTERS = 1000
+MAX_TRACEBACK_CHARACTERS = 4000
+REPORT_TRIMS_EVERY_SECONDS = 60
+
+_BOUNDS = {"age": microseconds(KEEP_DAYS * 24 * 3600), "count": KEEP_COUNT, "bytes": KEEP_BYTES}
+_next_trim_report: dict[str, float] = {}
+
+
+class Reason(StrEnum):
+    FAILED = "failed"
+    WORKER_LOST = "worker-lost"
+    TOO_MANY_DELIVERIES = "too-many-deliveries"
+    INVALID = "invalid"
+    UNKNOWN_TASK = "unknown-task"
+    REJECTED = "rejected"
+
+
+class Box(NamedTuple):
+    """The letters of one queue that died for one reason. Each box has its own bounds."""
+
+    reason: str
+    queue: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}:{self.queue}"
+
+
+class Cover(msgspec.Struct, frozen=True):
+    """All of a letter but its message and time."""
+
+    suffix: str
+    task_id: str | None
+    task: str | None
+    worker: str
+    error: str
+    traceback: str
+
+
+class Letter(NamedTuple):
+    died: int
+    id: str
+    box: Box
+    cover: Cover
+
+
+class Death(NamedTuple):
+    reason: Reason
+    error: str
+    traceback: str = ""
+    # Whether Celery has yet to hear of it, so that a worker must store the result and call errbacks.
+    notify: bool = True
+
+
+def bury(
+    leases: Leases, token: str, summary: Summary, worker: str, death: Death, if_mark: str | None = None
+) -> bool:
+    """Return whether the lease was still held."""
+    lane, keys = lane_of(token), leases.server.keys
+    box = Box(death.reason, lane.queue)
+    error = _storable(death.error[:MAX_ERROR_CHARACTERS])
+    traceback = _storable(death.traceback[-MAX_TRACEBACK_CHARACTERS:])
+    cover = Cover(lane.suffix, summary.task_id, summary.task, worker, error, traceback)
+    request = leases.guard | {
+        "token": token,
+        "box": str(box),
+        "id": _letter_id(leases, token),
+        "bounds": _BOUNDS,
+    }
+    if if_mark is not None:
+        request["mark"] = if_mark
+    if death.notify and summary.task_id:
+        request["notice"] = str(Stamp(dead=death.reason))
+    names = (*leases.keys, *keys.for_box(str(box)), *keys.for_lane(Lane(lane.queue, NOTICES)))
+    trimmed = leases.server.run("bury", names, request, msgspec.json.encode(cover))
+    if trimmed is None:
+        return False
+    logger.warning(
+        "Task %r[%r] is a dead letter of queue %r (%s).",
+        summary.task,
+        summary.task_id,
+        lane.queue,
+        death.reason,
+    )
+    _report_trim(leases.server, box, trimmed)
+    return True
+
+
+def withdraw(leases: Leases, token: str) -> bool:
+    """Take back the `worker-lost` letter of a task that turned out to finish."""
+    queue = lane_of(token).queue
+    extra = {"notice": str(Stamp(dead=Reason.WORKER_LOST))}
+    box, notices = Box(Reason.WORKER_LOST, queue), Lane(queue, NOTICES)
+    return _exhume(leases.server, box, notices, [_letter_id(leases, token)], extra) > 0
+
+
+def replay(server: Server, box: Box, suffix: str, ids: Sequence[str]) -> int:
+    return _exhume(server, box, Lane(box.queue, suffix), ids, {"replay": True})
+
+
+def delete(server: Server, box: Box, ids: Sequence[str]) -> int:
+    return _exhume(server, box, Lane(box.queue), ids, {})
+
+
+def trim_all(server: Server) -> None:
+    for box in boxes(server):
+        while trimmed := server.run(
+            "trim", server.keys.for_box(str(box)), {"box": str(box), "bounds": _BOUNDS}
+        ):
+            _report_trim(server, box, trimmed)
+
+
+def boxes(server: Server) -> list[Box]:
+    return [_parse_box(name) for name in server.call("HKEYS", server.keys.dead_bytes)]
+
+
+def count_letters(server: Server, box: Box) -> int:
+    return int(server.call("ZCARD", server.keys.dead_index(str(box))))
+
+
+def count_trimmed(server: Server) -> Counter[str]:
+    """By queue: the letters that the bounds have dropped."""
+    by_queue: Counter[str] = Counter()
+    for name, count in pairs(server.call("HGETALL", server.keys.dead_trimmed)):
+        by_queue[_parse_box(name).queue] += int(count)
+    return by_queue
+
+
+def read_letters(server: Server, box: Box) -> Iterator[Letter]:
+    """Newest first, and only those that were there at the start."""
+    index = server.call("ZRANGE", server.keys.dead_index(str(box)), 0, -1, "REV", "WITHSCORES")
+    for page in batched(pairs(index), SCAN_PAGE, strict=False):
+        covers = server.call("HMGET", server.keys.dead_letters(str(box)), *(name for name, _ in page))
+        for (name, died), cover in zip(page, covers, strict=True):
+            if cover is not None:
+                yield Letter(int(float(died)), name.decode(), box, msgspec.json.decode(cover, type=Cover))
+
+
+def read_message(server: Server, box: Box, letter_id: str) -> bytes | None:
+    message: bytes | None = server.call("HGET", server.keys.dead_letters(str(box)), f"{letter_id}:message")
+    return message
+
+
+def _exhume(server: Server, box: Box, lane: Lane, ids: Sequence[str], extra: dict[str, Any]) -> int:
+    keys = (*server.keys.for_box(str(box)), *server.keys.for_lane(lane))
+    return int(server.run("exhume", keys, {"box": str(box), "ids": ids, **extra}))
+
+
+def _letter_id(leases: Leases, token: str) -> str:
+    return f"{leases.holder}-{serial_of(token)}"
+
+
+def _parse_box(name: bytes) -> Box:
+    return Box(*name.decode().split(":", 1))
+
+
+def _storable(text: str) -> str:
+    """An error may quote a lone surrogate, which JSON cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _report_trim(server: Server, box: Box, trimmed: int) -> None:
+    now = time.monotonic()
+    if trimmed and now >= _next_trim_report.get(str(box), 0):
+        _next_trim_report[str(box)] = now + REPORT_TRIMS_EVERY_SECONDS
+        logger.warning(
+            "The oldest %s dead letters of queue %r were dropped (%s so far): %d days, %d letters or %d MiB are kept.",
+            box.reason,
+            box.queue,
+            int(server.call("HGET", server.keys.dead_trimmed, str(box)) or trimmed),
+            KEEP_DAYS,
+            KEEP_COUNT,
+            KEEP_BYTES // 2**20,
+        )

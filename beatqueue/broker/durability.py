@@ -1,0 +1,104 @@
+"""Whether the server is fit to hold tasks. Read from INFO, since hosted services block CONFIG."""
+
+import logging
+from typing import NamedTuple
+
+from beatqueue.broker.errors import BrokerError, Unavailable, UnsafeServer
+from beatqueue.broker.server import Server
+
+logger = logging.getLogger(__name__)
+
+OLDEST_VERSION = (7, 0)
+_MAKE_IT_LAST = "and put the same in the server's configuration file or parameter group"
+
+
+class Facts(NamedTuple):
+    product: str
+    version: str
+    policy: str | None
+    used_bytes: int
+    limit_bytes: int
+    aof: bool | None
+    cluster: bool
+
+    def __str__(self) -> str:
+        aof = {True: "on", False: "off", None: "not reported"}[self.aof]
+        return f"{self.product} {self.version}, maxmemory-policy {self.policy or 'not reported'}, AOF {aof}"
+
+
+class Flaw(NamedTuple):
+    problem: str
+    fix: str
+    evicts_tasks: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.fix}"
+
+
+def read_facts(server: Server) -> Facts | None:
+    """None if the server will not say."""
+    try:
+        text = server.call("INFO").decode(errors="replace")
+    except Unavailable:
+        raise
+    except BrokerError:
+        return None
+    info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+    return Facts(
+        product="Valkey" if "valkey_version" in info else "Redis",
+        version=info.get("valkey_version") or info.get("redis_version", "unknown"),
+        policy=info.get("maxmemory_policy"),
+        used_bytes=int(info.get("used_memory", 0)),
+        limit_bytes=int(info.get("maxmemory", 0)),
+        aof=info["aof_enabled"] == "1" if "aof_enabled" in info else None,
+        cluster=info.get("cluster_enabled") == "1",
+    )
+
+
+def find_blocker(facts: Facts) -> Flaw | None:
+    """A reason why beatqueue cannot run on this server at all."""
+    version = tuple(int(part) for part in facts.version.split(".")[:2] if part.isdecimal())
+    if version and version < OLDEST_VERSION:
+        return Flaw(f"{facts.product} {facts.version} is too old.", "Upgrade to Valkey 7.2+ or Redis 7.0+.")
+    if facts.cluster:
+        return Flaw("beatqueue does not support Cluster yet.", "Use a server with cluster mode off.")
+    return None
+
+
+def find_flaws(facts: Facts | None) -> list[Flaw]:
+    if facts is None:
+        problem = "The server refused INFO, so its eviction policy and AOF were not checked."
+        return [Flaw(problem, "Allow INFO for this user (ACL SETUSER <user> +info).")]
+    flaws = []
+    cli = f"{facts.product.lower()}-cli"
+    if facts.policy not in ("noeviction", None):
+        evicts = facts.policy.startswith("allkeys") and facts.limit_bytes > 0
+        if evicts:
+            effect = "the server deletes queued tasks when its memory is full"
+        elif facts.policy.startswith("allkeys"):
+            effect = "the server will delete queued tasks if it is ever given a memory limit"
+        else:
+            effect = "task results can be evicted, though queued tasks cannot"
+        fix = f"Run `{cli} CONFIG SET maxmemory-policy noeviction`, {_MAKE_IT_LAST}."
+        flaws.append(Flaw(f"maxmemory-policy is {facts.policy}: {effect}.", fix, evicts))
+    if facts.aof is False:
+        problem = "AOF is off: a restart of the server loses every task queued since its last snapshot."
+        flaws.append(Flaw(problem, f"Run `{cli} CONFIG SET appendonly yes`, {_MAKE_IT_LAST}."))
+    return flaws
+
+
+def enforce(server: Server) -> Facts | None:
+    """Warn or raise `UnsafeServer`, as the `durability` option says."""
+    facts, level = read_facts(server), server.options.durability
+    if facts is not None and (blocker := find_blocker(facts)):
+        raise UnsafeServer(f"beatqueue will not start on {server.address}. {blocker}")
+    flaws = [] if level == "off" else find_flaws(facts)
+    found = " ".join(map(str, flaws))
+    if any(level == "strict" or flaw.evicts_tasks for flaw in flaws):
+        raise UnsafeServer(
+            f"beatqueue will not start on {server.address}. {found} "
+            "To accept the risk instead, set broker_transport_options['durability'] to 'off'."
+        )
+    if flaws:
+        logger.warning("beatqueue found a risk on %s. %s", server.address, found)
+    return facts

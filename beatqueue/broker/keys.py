@@ -1,0 +1,121 @@
+"""The name and type of every key. All of them start with `global_keyprefix`."""
+
+from bisect import bisect
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from beatqueue.broker.options import Options
+
+FORMAT_VERSION = 1
+NOTICES = "!"
+
+
+class Lane(NamedTuple):
+    """One list of a queue: a priority step, named by the suffix that stock gives it, or its notices."""
+
+    queue: str
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.queue}\n{self.suffix}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        queue, _, suffix = text.rpartition("\n")
+        return cls(queue, suffix)
+
+
+class Keys:
+    def __init__(self, options: Options, db: int) -> None:
+        self.prefix = options.global_keyprefix
+        self._options = options
+        self._db = db
+        self.suffixes = tuple(f"{options.sep}{step}" if step else "" for step in options.priority_steps)
+        self.for_lane = lru_cache(maxsize=1024)(self._for_lane)
+
+        self.holders = self.own("holders")  # zset: holder -> when its leases run out
+        self.profiles = self.own("profiles")  # hash: holder -> its Profile
+        self.promoters = self.own("promoters")  # zset: housekeeper -> when it counts as gone
+        self.due = self.own("due")  # zset: lane -> when its delayed messages next need a look
+        self.senders = self.own("senders")  # zset: sender -> the number of its last send
+        self.slots = self.own("slots")  # hash: schedule -> the slots accepted for it
+        self.control = self.own("control")  # hash: "paused:<queue>" -> 1; "revoked" -> the latest revoke
+        self.revoked = self.own("revoked")  # zset: task id or stamp -> when it was revoked
+        self.queues = self.own("queues")  # set: lasting queues that were declared
+        self.expiring = self.own("expiring")  # zset: a queue or binding with x-expires -> when it goes
+        self.dead_bytes = self.own("dead-bytes")  # hash: box -> the size of its letters
+        self.dead_trimmed = self.own("dead-trimmed")  # hash: box -> letters dropped by its bounds
+
+        self.stock_unacked = self.prefix + options.unacked_key  # hash: tag -> [message, exchange, key]
+        self.stock_unacked_index = self.prefix + options.unacked_index_key  # zset: tag -> when fetched
+
+    def own(self, name: str) -> str:
+        return f"{self.prefix}beatqueue:{FORMAT_VERSION}:{name}"
+
+    def lane(self, queue: str, priority: int) -> Lane:
+        return Lane(queue, self.suffixes[bisect(self._options.priority_steps, priority) - 1])
+
+    def lanes(self, queue: str) -> list[Lane]:
+        """Most urgent first."""
+        return [Lane(queue, suffix) for suffix in self.suffixes]
+
+    def ready(self, lane: Lane) -> str:
+        """list: messages, in on the left and out on the right. Stock's own key, except for notices."""
+        if lane.suffix == NOTICES:
+            return self.own(f"notices:{lane.queue}")
+        return self.prefix + lane.queue + lane.suffix
+
+    def wake(self, queue: str) -> str:
+        """zset: one marker, on which idle consumers block."""
+        return self.own(f"wake:{queue}")
+
+    def delayed(self, lane: Lane) -> str:
+        """zset: entry -> when it is due."""
+        return self.own(f"delayed:{lane.queue}{lane.suffix}")
+
+    def parked(self, lane: Lane) -> str:
+        """hash: entry -> delayed message. An entry is named by its task id."""
+        return self.own(f"parked:{lane.queue}{lane.suffix}")
+
+    def _for_lane(self, lane: Lane) -> tuple[str, str, str, str]:
+        """The keys that `lane_at` expects in a script."""
+        return self.ready(lane), self.wake(lane.queue), self.delayed(lane), self.parked(lane)
+
+    def held(self, holder: str) -> str:
+        """hash: token -> leased message."""
+        return self.own(f"held:{holder}")
+
+    def marks(self, holder: str) -> str:
+        """hash: token -> mark, for each leased message that may have started."""
+        return self.own(f"marks:{holder}")
+
+    def for_holder(self, holder: str) -> tuple[str, str, str]:
+        """The keys that `take_lease` expects in a script."""
+        return self.holders, self.held(holder), self.marks(holder)
+
+    def dead_index(self, box: str) -> str:
+        """zset: letter id -> when it died. A box is "<reason>:<queue>"."""
+        return self.own(f"dead:{box}")
+
+    def dead_letters(self, box: str) -> str:
+        """hash: letter id -> its cover; "<letter id>:message" -> its message."""
+        return self.own(f"letters:{box}")
+
+    def for_box(self, box: str) -> tuple[str, str, str, str]:
+        """The keys that `box_at` expects in a script."""
+        return self.dead_index(box), self.dead_letters(box), self.dead_bytes, self.dead_trimmed
+
+    def bindings(self, exchange: str) -> str:
+        """set, stock's: routing key, pattern and queue, joined by `sep`."""
+        return f"{self.prefix}_kombu.binding.{exchange}"
+
+    def permanent_bindings(self, exchange: str) -> str:
+        """set, stock's: the bindings that its sweep must spare."""
+        return f"{self.prefix}_kombu.binding_permanent.{exchange}"
+
+    def topic(self, exchange: str, routing_key: str) -> str:
+        """The pub/sub channel of a fanout exchange, as stock names it."""
+        chosen = self._options.fanout_prefix
+        start = chosen if isinstance(chosen, str) else "/{db}." if chosen else ""
+        end = f"/{routing_key}" if routing_key and self._options.fanout_patterns else ""
+        return self.prefix + start.format(db=self._db) + exchange + end

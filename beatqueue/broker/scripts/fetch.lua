@@ -1,0 +1,100 @@
+-- A consumer's round trip: ends the leases that it is done with, marks what it is about to
+-- start, and pops and leases more.
+-- KEYS     holders, held, marks, control, due, each queue's marker, then the lists in the order to try
+-- ARGV[1]  {holder, lease, acks, unmarks, marks: {token: mark}, count, mark_count, mark, serial,
+--           queues, suffixes}. With no holder, messages are popped and not leased.
+-- Returns  {acked} if the holder is not enlisted, else
+--          {acked, leases held, latest revoke, tokens not held, {lane, wait}..., {lane, messages}...}
+--@include clock
+
+local holders, held, marks, control, due = unpack(KEYS, 1, 5)
+local request = cjson.decode(ARGV[1])
+local queues = request.queues
+local HORIZON = 200000
+
+local acked, not_held = 0, {}
+if request.holder then
+  if request.acks[1] then
+    acked = redis.call('HDEL', held, unpack(request.acks))
+    redis.call('HDEL', marks, unpack(request.acks))
+  end
+  local deadline = tonumber(redis.call('ZSCORE', holders, request.holder))
+  if not deadline then
+    return {acked}
+  end
+  -- Renewal is the keeper's job; this only covers for a keeper that is late.
+  if deadline < now() + request.lease / 2 then
+    redis.call('ZADD', holders, now() + request.lease, request.holder)
+  end
+  if request.unmarks[1] then
+    redis.call('HDEL', marks, unpack(request.unmarks))
+  end
+  for token, mark in pairs(request.marks) do
+    if redis.call('HEXISTS', held, token) == 1 then
+      redis.call('HSET', marks, token, mark)
+    else
+      not_held[#not_held + 1] = token
+    end
+  end
+end
+
+local fields = {}
+for index, queue in ipairs(queues) do
+  fields[index] = 'paused:' .. queue
+end
+local flags = redis.call('HMGET', control, 'revoked', unpack(fields))
+
+local lists, position_of = {}, {}
+for position = 0, #KEYS - 6 - #queues do
+  if not flags[position % #queues + 2] then
+    local list = KEYS[6 + #queues + position]
+    lists[#lists + 1] = list
+    position_of[list] = position
+  end
+end
+
+local fetched, leases, new_marks = {}, {}, {}
+local left, serial = lists[1] and request.count or 0, request.serial
+local list_count, last_queue = #lists, nil
+lists[list_count + 1], lists[list_count + 2] = 'RIGHT', 'COUNT'
+while left > 0 do
+  lists[list_count + 3] = left
+  local popped = redis.call('LMPOP', list_count, unpack(lists))
+  if not popped then
+    redis.call('DEL', unpack(KEYS, 6, 5 + #queues))
+    break
+  end
+  local position, messages = position_of[popped[1]], popped[2]
+  last_queue = position % #queues + 1
+  local lane = queues[last_queue] .. '\n' .. request.suffixes[math.floor(position / #queues) + 1]
+  if request.holder then
+    for _, message in ipairs(messages) do
+      local token = string.format('%d ', serial) .. lane
+      serial = serial + 1
+      leases[#leases + 1] = token
+      leases[#leases + 1] = message
+      if #new_marks < 2 * request.mark_count then
+        new_marks[#new_marks + 1] = token
+        new_marks[#new_marks + 1] = request.mark
+      end
+    end
+  end
+  fetched[#fetched + 1] = lane
+  fetched[#fetched + 1] = messages
+  left = left - #messages
+end
+if leases[1] then
+  redis.call('HSET', held, unpack(leases))
+end
+if new_marks[1] then
+  redis.call('HSET', marks, unpack(new_marks))
+end
+if last_queue and left == 0 and redis.call('EXISTS', unpack(lists, 1, list_count)) > 0 then
+  redis.call('ZADD', KEYS[5 + last_queue], 0, '')
+end
+
+local coming = redis.call('ZRANGE', due, '-inf', now() + HORIZON, 'BYSCORE', 'LIMIT', 0, 100, 'WITHSCORES')
+for index = 2, #coming, 2 do
+  coming[index] = coming[index] - now()
+end
+return {acked, redis.call('HLEN', held), tonumber(flags[1] or 0), not_held, coming, fetched}

@@ -1,0 +1,73 @@
+"""The one way that a message enters the broker."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from beatqueue.broker.errors import MessageTooLarge
+from beatqueue.broker.keys import Lane
+from beatqueue.broker.link import Link
+from beatqueue.broker.script import load_script
+from beatqueue.broker.server import Server, microseconds
+from beatqueue.broker.slots import Slot
+
+MAX_MESSAGE_BYTES = 128 * 1024 * 1024
+MAX_MESSAGES_PER_RUN = 1000
+
+
+class Outgoing(NamedTuple):
+    """A message for a lane, or for the subscribers of a topic."""
+
+    destination: Lane | str
+    message: bytes
+    delay_seconds: float = 0
+    task_id: str = ""
+    slot: Slot | None = None
+
+
+def check_size(message: bytes) -> None:
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise MessageTooLarge(
+            f"The message is {len(message) / 2**20:.0f} MiB once encoded, and the limit is "
+            f"{MAX_MESSAGE_BYTES // 2**20} MiB. Store the data elsewhere, and send a reference to it."
+        )
+
+
+def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) -> None:
+    """Deliver all of `outgoing` in one step, and only once however often that step is retried."""
+    lanes: dict[Lane, int] = {}
+    runs: list[dict[str, Any]] = []
+    open_lane = last_slot = None
+    for destination, _, delay_seconds, task_id, slot in outgoing:
+        plain = delay_seconds <= 0 and slot is None
+        if plain and destination == open_lane and runs[-1]["count"] < MAX_MESSAGES_PER_RUN:
+            runs[-1]["count"] += 1
+            continue
+        if isinstance(destination, Lane):
+            run: dict[str, Any] = {"lane": lanes.setdefault(destination, len(lanes) + 1), "count": 1}
+            open_lane = destination if plain else None
+        else:
+            run, open_lane = {"topic": destination, "count": 1}, None
+        if delay_seconds > 0:
+            run |= {"delay": microseconds(delay_seconds), "id": task_id, "name": str(destination)}
+        if slot is not None:
+            run |= {"slot": slot, "same_slot": slot is last_slot}
+            last_slot = slot
+        runs.append(run)
+
+    keys = server.keys
+    names = [keys.senders, keys.promoters, keys.due, keys.slots]
+    for lane in lanes:
+        names += keys.for_lane(lane)
+    messages = [item.message for item in outgoing]
+    script = load_script("send", when_full)
+    request: dict[str, Any] = {"runs": runs}
+
+    def attempt(link: Link) -> None:
+        if "number" not in request:
+            request["first"] = not link.last_send
+            request["sender"] = link.sender
+            request["number"] = link.last_send = max(link.last_send + 1, time.time_ns() // 1000)
+        link.evaluate(script, names, request, *messages)
+
+    server.borrow(attempt)

@@ -1,0 +1,1 @@
+"""kombu's transport interface, on top of the broker."""

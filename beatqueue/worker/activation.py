@@ -1,0 +1,21 @@
+"""Importing the transport is enough to reach the worker, so no second setting is needed."""
+
+from typing import Any
+
+from celery.signals import worker_init
+
+from beatqueue.transport.transport import Transport
+from beatqueue.worker import patience
+
+__all__ = ["Transport"]
+
+patience.install()
+
+
+def _on_worker_init(sender: Any, **_: Any) -> None:
+    # The signal is for the whole process, which may hold apps on other transports.
+    if isinstance(sender.app.connection_for_read().transport, Transport):
+        sender.app.steps["consumer"].add("beatqueue.worker.step:BeatqueueStep")
+
+
+worker_init.connect(_on_worker_init)

@@ -1,0 +1,161 @@
+"""Gives a request to the pool only when it can start, and only once the server knows that it may."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from celery.exceptions import TaskRevokedError
+from celery.worker import state
+
+from beatqueue.broker.dead_letters import Death, Reason
+from beatqueue.broker.journal import Progress
+from beatqueue.worker.delivery import Delivery, TaskMessage
+from beatqueue.worker.outcomes import Outcomes
+from beatqueue.worker.patience import is_stopping
+from beatqueue.worker.pool_watch import PoolWatch
+
+logger = logging.getLogger(__name__)
+
+# One write marks all that should start within this time. A task is quick if it takes less.
+WINDOW_SECONDS = 0.015
+
+
+class Dispatcher:
+    def __init__(self, pool: Any, outcomes: Outcomes, on_change: Callable[[], None]) -> None:
+        self.waiting: deque[Delivery] = deque()
+        self.watch = PoolWatch(pool, self._on_end)
+        self.running = self.watch.running
+        self.is_open = False
+        self.size = 1
+        # Guards `waiting`. Only the event loop blocks on it: a signal handler must never.
+        self.lock = threading.Lock()
+        self._outcomes = outcomes
+        self._journal = outcomes.journal
+        self._on_change = on_change
+        # On solo that would recurse, and a greenlet still holds the slot that the next one needs.
+        self._end_starts_next = self.watch.forks or self.watch.has_threads
+        self._quick_tasks: set[str] = set()
+        self._quick_seconds = 0.001
+        self._last_was_quick = self._running_alone = False
+
+    def admit(self, request: Any) -> None:
+        """Takes the place of Celery's `on_task_request`."""
+        if isinstance(request.message, TaskMessage):
+            delivery = request.message.delivery
+            if delivery not in self._outcomes.unacked:
+                state.task_ready(request)
+                return
+            self._journal.note(delivery.serial, Progress.WAITING)
+        else:
+            delivery = Delivery(self._outcomes, "", 0, b"", math.inf)
+        delivery.request = request
+        self.waiting.append(delivery)
+        self._on_change()
+
+    def dispatch(self) -> bool:
+        """Start what can start now, and return whether there was any."""
+        if not self.lock.acquire(blocking=False):
+            self._on_change()
+            return False
+        started = False
+        try:
+            while (delivery := self._next_up()) and self._take_turn(delivery):
+                self._start(delivery)
+                started = True
+        finally:
+            self.lock.release()
+        return started
+
+    def needs_server(self) -> bool:
+        """Whether a slot is free, and only a round trip keeps the next task from it."""
+        delivery = self._next_up()
+        return delivery is not None and not self._is_permitted(delivery)
+
+    def can_start(self) -> bool:
+        return self._next_up() is not None
+
+    def forecast(self, now: float) -> tuple[int, int]:
+        """How many waiting deliveries will start within the window, and how many more could."""
+        if self._running_alone:
+            return 0, 0
+        free = max(self.size - len(self.running), 0)
+        slots = free + sum(
+            [item.quick and now - item.started_at < WINDOW_SECONDS for item in list(self.running.values())]
+        )
+        room = free + (slots * int(WINDOW_SECONDS / self._quick_seconds) if self._last_was_quick else 0)
+        count = 0
+        for delivery in list(self.waiting):
+            if delivery.stamp.alone:
+                return count or int(not self.running), 0
+            if count == room or slots == 0:
+                return count, 0
+            count += 1
+            slots -= delivery.request.type not in self._quick_tasks
+        return count, room - count if slots else 0
+
+    def _next_up(self) -> Delivery | None:
+        if len(self.running) >= self.size or self._running_alone or not self.is_open:
+            return None
+        try:
+            delivery = self.waiting[0]
+        except IndexError:
+            return None
+        return None if (delivery.stamp.alone and self.running) or is_stopping() else delivery
+
+    def _is_permitted(self, delivery: Delivery) -> bool:
+        if time.monotonic() >= delivery.permit:
+            return False
+        if delivery.cleared or (delivery.request.type in self._quick_tasks and not delivery.stamp.alone):
+            return True
+        # This one may be slow, or fatal: first send the acks, and take back the marks behind it.
+        return not self._outcomes.acks and not any(item.permit for item in list(self.waiting)[1:2])
+
+    def _take_turn(self, delivery: Delivery) -> bool:
+        # Noted before the clock is read. The keeper does the reverse, so one of them sees the other.
+        self._journal.note(delivery.serial, Progress.STARTED)
+        if self._is_permitted(delivery):
+            return True
+        self._journal.note(delivery.serial, Progress.WAITING)
+        return False
+
+    def _start(self, delivery: Delivery) -> None:
+        request = self.waiting.popleft().request
+        self._running_alone = delivery.stamp.alone
+        delivery.quick = request.type in self._quick_tasks
+        delivery.started_at = time.monotonic()
+        self.running[request] = delivery
+        self._journal.touch(bool(self.waiting or self._outcomes.acks))
+        try:
+            request.execute_using_pool(self.watch.pool)
+        except TaskRevokedError:
+            pass
+        except Exception as error:
+            logger.exception("Task %r could not be run.", request.id)
+            if request in self.running and not (delivery.in_pool and delivery.job):
+                delivery.in_pool = False
+                state.task_ready(request)
+                self._outcomes.bury(delivery, Death(Reason.INVALID, f"It could not be run: {error!r}"))
+        if not delivery.in_pool:
+            del self.running[request]
+            self._running_alone = False
+
+    def _on_end(self, delivery: Delivery) -> None:
+        request, delivery.job = delivery.request, None
+        # These would otherwise form cycles, which only the garbage collector frees.
+        delivery.request = None
+        self.running.pop(request, None)
+        seconds = time.monotonic() - delivery.started_at
+        self._running_alone = False
+        self._last_was_quick = seconds < WINDOW_SECONDS
+        if self._last_was_quick:
+            self._quick_tasks.add(request.type)
+            self._quick_seconds += (seconds - self._quick_seconds) / 8
+        else:
+            self._quick_tasks.discard(request.type)
+        if self._end_starts_next:
+            self.dispatch()
+        self._on_change()

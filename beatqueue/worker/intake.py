@@ -1,0 +1,215 @@
+"""A worker's conversation with the server: when to go, and what to ask for."""
+
+import math
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from beatqueue.broker.fetching import MAX_FETCH, Haul, Holder
+from beatqueue.broker.journal import Journal, Progress
+from beatqueue.broker.leases import MAX_LEASES_PER_CALL, mark_until
+from beatqueue.transport.channel import Callback, Channel
+from beatqueue.transport.lookout import POLL_SECONDS, Lookout
+from beatqueue.worker.delivery import Delivery
+from beatqueue.worker.dispatcher import WINDOW_SECONDS, Dispatcher
+from beatqueue.worker.outcomes import Outcomes
+from beatqueue.worker.patience import is_stopping
+from beatqueue.worker.receiver import Receiver
+
+# While there is work in hand, acks and fetches are gathered for this long.
+GATHER_SECONDS = 0.005
+PERMIT_SECONDS = WINDOW_SECONDS + 0.01
+MAX_ROUND_TRIP_SECONDS = 1.0
+
+
+class Intake:
+    """Lasts as long as the worker. Celery's connection, and so the channel, may be replaced under it."""
+
+    def __init__(self, consumer: Any, holder: Holder, journal: Journal) -> None:
+        self.outcomes = Outcomes(holder, journal)
+        self.outcomes.on_change = self._on_change
+        self.dispatcher = Dispatcher(consumer.pool, self.outcomes, self._on_change)
+        self.queues: list[str] = []
+        self._receiver = Receiver(consumer, self.outcomes)
+        self._consumer = consumer
+        self._holder = holder
+        self._journal = journal
+        # A prefetch would sit behind tasks that block the event loop, where stock holds none.
+        self._hoards = not (self.dispatcher.watch.is_solo or consumer.pool.is_green)
+        self._disable_prefetch = consumer.app.conf.get("worker_disable_prefetch")
+        self._channel: Channel | None = None
+        self._unmarks: list[str] = []
+        self._planned_at = self._exchanged_at = self._round_trip = 0.0
+        self._changed = self._queues_changed = self._skimming = False
+
+    def start(self, channel: Channel) -> None:
+        self._channel = channel
+        self._lookout = Lookout(
+            channel.server, channel.poller, channel.queue_order_strategy, self._wake, True
+        )
+        self.queues = []
+        self.outcomes.batching = self.dispatcher.is_open = True
+        channel.poller.allow_waking()
+        channel.poller.sources.append(self)
+
+    def stop(self) -> None:
+        """Give back all that has not started. Running tasks keep their leases."""
+        channel, self._channel = self._channel, None
+        if channel is None:
+            return
+        channel.poller.sources.remove(self)
+        self._lookout.close()
+        self.outcomes.batching = self.dispatcher.is_open = False
+        with self.dispatcher.lock:
+            self.dispatcher.waiting.clear()
+            unsent = self.dispatcher.watch.take_back_unsent()
+        self.outcomes.hand_back(
+            [*{*unsent, *(item for item in self.outcomes.unacked.copy() if not item.in_pool)}]
+        )
+        self.outcomes.send_acks()
+
+    # The channel's `Reader`. These may run inside a signal handler, so they leave the work to `step`.
+
+    def add(self, queue: str, callback: Callback) -> None:
+        self.queues = [*self.queues, queue]
+        self._queues_changed = True
+        self._wake()
+
+    def remove(self, queue: str) -> None:
+        self.queues = [name for name in self.queues if name != queue]
+        self._queues_changed = True
+        self._wake()
+
+    # The poller's `Source`.
+
+    @property
+    def step_at(self) -> float:
+        return 0 if self._changed else self._planned_at
+
+    def step(self, now: float) -> bool:
+        self._changed, self._planned_at = False, math.inf
+        if is_stopping():
+            return True
+        if self._queues_changed:
+            self._follow_queues()
+        dispatcher = self.dispatcher
+        dispatcher.size = dispatcher.watch.size()
+        started = dispatcher.dispatch()
+        if self._exchange_at() <= time.monotonic() and not is_stopping():
+            self._exchange()
+            started |= dispatcher.dispatch()
+
+        self._changed = False
+        # Celery changes the prefetch limit and the pool's size without telling anyone.
+        self._planned_at = 0 if dispatcher.can_start() else min(self._exchange_at(), now + POLL_SECONDS)
+        if self._lookout.fetch_at and not dispatcher.waiting and len(dispatcher.running) < dispatcher.size:
+            self._lookout.block()
+        return started
+
+    def _on_change(self) -> None:
+        dispatcher = self.dispatcher
+        if not self._changed and (
+            not dispatcher.waiting
+            or dispatcher.can_start()
+            or self._planned_at > self._exchanged_at + GATHER_SECONDS
+        ):
+            self._wake()
+
+    def _wake(self) -> None:
+        self._changed = True
+        if channel := self._channel:
+            channel.poller.wake()
+
+    def _follow_queues(self) -> None:
+        self._queues_changed = False
+        self._lookout.follow(self.queues)
+        tasks = self._consumer.app.tasks
+        rerun_tasks = frozenset(name for name, task in tasks.items() if task.acks_late)
+        self._holder.enlist(replace(self._holder.profile, queues=tuple(self.queues), rerun_tasks=rerun_tasks))
+
+    def _room(self) -> int:
+        """How many more messages the worker's settings let it hold."""
+        limit, dispatcher = self._consumer.qos.value, self.dispatcher
+        room = limit - len(self.outcomes.unacked) if limit else MAX_FETCH
+        if self._disable_prefetch:
+            slots = getattr(self._consumer.controller, "max_concurrency", None) or dispatcher.size
+            return min(room, slots - len(dispatcher.running) - len(dispatcher.waiting))
+        if not self._hoards and len(dispatcher.running) + len(dispatcher.waiting) >= dispatcher.size:
+            return 0
+        return int(room)
+
+    def _exchange_at(self) -> float:
+        if self.dispatcher.needs_server():
+            return 0
+        if self.outcomes.acks or self._unmarks:
+            at = 0.0
+        else:
+            at = self._lookout.fetch_at if self._room() > 0 else math.inf
+        return max(at, self._exchanged_at + GATHER_SECONDS) if self.dispatcher.waiting else at
+
+    def _exchange(self) -> None:
+        now = time.monotonic()
+        permit = now + PERMIT_SECONDS + 2 * self._round_trip
+        unmarks, self._unmarks = self._unmarks, []
+        with self.dispatcher.lock:
+            soon, more = self.dispatcher.forecast(now)
+            waiting = [delivery for delivery in list(self.dispatcher.waiting) if delivery.token]
+            for delivery in waiting[soon:]:
+                if delivery.permit:
+                    delivery.permit = 0
+                    unmarks.append(delivery.token)
+        marking = waiting[: min(soon, MAX_LEASES_PER_CALL)]
+        marks = {
+            delivery.token: mark_until(permit, request.task.acks_late)
+            for delivery in marking
+            if (request := delivery.request)
+        }
+
+        room = min(self._room(), MAX_FETCH) if self._lookout.fetch_at <= now else 0
+        room = max(room if self._hoards else min(room, more), 0)
+        # Stock producers put delayed messages on the list. Work that is behind them must not wait long.
+        count = MAX_FETCH if room and self._skimming else room
+        acks = self.outcomes.take_acks(MAX_LEASES_PER_CALL)
+        sources = self._lookout.sources if count else self._lookout.nothing
+        haul = self._holder.fetch(sources, count, acks, marks, unmarks, min(more, room), mark_until(permit))
+        self._exchanged_at = time.monotonic()
+        self._round_trip = min(self._exchanged_at - now, MAX_ROUND_TRIP_SECONDS)
+
+        self._receiver.revokes.catch_up(haul.latest_revoke)
+        self._grant(marking, permit, haul.not_held)
+        self.outcomes.after_acks(acks, haul.acked)
+        if count:
+            self._lookout.saw(haul, count)
+            self._receive(haul, room, min(more, room), permit)
+        self._journal.touch(bool(self.dispatcher.waiting or self.outcomes.acks))
+
+    def _grant(self, marked: list[Delivery], permit: float, not_held: list[str]) -> None:
+        with self.dispatcher.lock:
+            for delivery in marked:
+                if delivery.token not in not_held:
+                    delivery.permit, delivery.cleared = permit, True
+                elif delivery in self.dispatcher.waiting:
+                    self.dispatcher.waiting.remove(delivery)
+                    self.outcomes.forget(delivery)
+
+    def _receive(self, haul: Haul, room: int, marked: int, permit: float) -> None:
+        assert self._channel is not None
+        unacked, kept, surplus = self.outcomes.unacked, 0, []
+        for index, (token, serial, _, raw) in enumerate(haul.fetched):
+            delivery = Delivery(self.outcomes, token, serial, raw, permit if index < marked else 0)
+            if kept == room:
+                surplus.append(delivery)
+                continue
+            unacked.add(delivery)
+            kept += self._receiver.receive(delivery, self._channel)
+            if delivery.request is None and delivery in unacked and not delivery.in_pool:
+                # A rate limit, an ETA or a custom strategy has it, for who knows how long.
+                self._journal.note(serial, Progress.UNKNOWN)
+                if delivery.permit:
+                    delivery.permit = 0
+                    self._unmarks.append(token)
+        self._receiver.park_delayed()
+        self._skimming = bool(haul.fetched) and not kept
+        if surplus:
+            self.outcomes.hand_back(surplus)

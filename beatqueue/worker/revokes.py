@@ -1,0 +1,53 @@
+"""A worker's copy of the revokes that the server remembers."""
+
+from collections import OrderedDict
+from typing import Any
+
+from celery.worker import state
+from kombu.utils.functional import maybe_list
+
+from beatqueue.broker.envelope import mapping, sent_at_of
+from beatqueue.broker.revokes import KEEP_COUNT, read_revokes, stamp_subject
+from beatqueue.broker.server import MICROSECONDS, Server
+
+
+class Revokes:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._times: OrderedDict[str, int] = OrderedDict()
+        self._latest = 0
+
+    def catch_up(self, latest: int) -> None:
+        if latest == self._latest:
+            return
+        # The server's latest goes back in time only if it has lost data.
+        for subject, time in read_revokes(self._server, after=self._latest if latest > self._latest else 0):
+            self._times[subject] = time
+            self._times.move_to_end(subject)
+            # Covers a request that is already here, should its broadcast have been missed.
+            if subject in state.requests:
+                state.revoked.add(subject)
+        self._latest = latest
+        while len(self._times) > KEEP_COUNT:
+            self._times.popitem(last=False)
+
+    def apply(self, fields: dict[str, Any], properties: dict[str, Any]) -> bool:
+        """If the task was revoked, let Celery know, so that it takes its usual path."""
+        if not self._times:
+            return False
+        # Ids and stamps can be used again, so a revoke spares what is sent long after it.
+        # A step of a canvas is the exception: it is only sent when its turn comes.
+        deadlines = [
+            self._times[subject] / MICROSECONDS
+            for header, values in mapping(fields.get("stamps")).items()
+            for value in maybe_list(values) or ()
+            if (subject := stamp_subject(header, value)) in self._times
+        ]
+        if (time := self._times.get(str(fields["id"]))) is not None:
+            deadlines.append(
+                float("inf") if fields.get("parent_id") else time / MICROSECONDS + state.REVOKE_EXPIRES
+            )
+        if not deadlines or ((sent_at := sent_at_of(properties)) and sent_at.timestamp() > max(deadlines)):
+            return False
+        state.revoked.add(fields["id"])
+        return True
