@@ -1,0 +1,1 @@
+"""A small shop on beatqueue. `shop.py` is the app; `scripts/example` runs it."""
