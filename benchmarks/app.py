@@ -7,8 +7,6 @@ from celery import Celery
 
 from benchmarks.ledger import Ledger
 
-TASK_NAME = "benchmark.work"
-
 
 def build_task(settings: dict[str, Any], ledger: Ledger) -> Any:
     """Return the only task of a new app."""
@@ -20,4 +18,4 @@ def build_task(settings: dict[str, Any], ledger: Ledger) -> Any:
 
     app = Celery("benchmark")
     app.conf.update(settings)
-    return app.task(work, name=TASK_NAME, shared=False, lazy=False)
+    return app.task(work, name="work", shared=False, lazy=False)

@@ -11,7 +11,7 @@ from typing import Any
 from beatqueue.testing.process import Process
 from beatqueue.testing.valkey import Valkey
 from beatqueue.testing.waiting import wait_for
-from benchmarks.app import TASK_NAME, build_task
+from benchmarks.app import build_task
 from benchmarks.contenders import CONTENDERS
 from benchmarks.ledger import Ledger
 
@@ -19,6 +19,8 @@ ROOT = Path(__file__).parent.parent
 STALL_SECONDS = 120
 LAST_ACK_SECONDS = 15
 WARM_UP_TASKS = 4
+# Every task's message has this header, and nothing else that is stored does.
+TASK_HEADER = b'"argsrepr"'
 # Each pool, with its concurrency.
 POOLS = {"prefork": 2, "solo": 1, "threads": 4, "gevent": 100}
 
@@ -95,7 +97,6 @@ class Trial:
         return float(figures[name])
 
     def _stores_tasks(self) -> bool:
-        """Look for the task's name in every value, which works whatever keys a contender uses."""
+        """Look inside every value, which works whatever keys a contender uses."""
         client: Any = self.valkey.client
-        name = json.dumps(TASK_NAME).encode()
-        return any(name in (client.dump(key) or b"") for key in client.keys("*"))
+        return any(TASK_HEADER in (client.dump(key) or b"") for key in client.keys("*"))
