@@ -11,7 +11,7 @@ from beatqueue import task
 
 VALKEY_URL = os.environ.get("SHOP_VALKEY_URL", "redis://localhost:6379/0")
 
-app = Celery("shop", broker=VALKEY_URL, backend=VALKEY_URL)
+app = Celery("shop", broker=VALKEY_URL, backend="rpc://")
 app.conf.broker_transport = "beatqueue:Transport"
 app.conf.beat_scheduler = "beatqueue:Scheduler"
 app.conf.beat_schedule = {"check-stock": {"task": "example.shop.check_stock", "schedule": 2.0}}
