@@ -8,16 +8,14 @@ from benchmarks.contenders import OURS, STOCK
 from benchmarks.job import Figures, Job, percentiles
 from benchmarks.trial import Trial
 
-LONGEST_PAUSE_SECONDS = 0.01
 
-
-def measure(trial: Trial, producer: str | None = None) -> Figures:
+def measure(trial: Trial, longest_pause_seconds: float, producer: str | None = None) -> Figures:
     task = trial.producer(producer)
     random = Random(0)
     waits = []
     for number in trial.start_warm_worker(task):
         # Uneven pauses, so that sends cannot fall into step with a worker that polls.
-        time.sleep(random.uniform(0, LONGEST_PAUSE_SECONDS))
+        time.sleep(random.uniform(0, longest_pause_seconds))
         sent = time.time()
         task.delay(number)
         trial.wait_until_left(trial.size - number - 1)
@@ -27,6 +25,12 @@ def measure(trial: Trial, producer: str | None = None) -> Figures:
 
 
 JOBS = [
-    Job("idle", measure, size=100),
-    Job("idle-stock-producer", partial(measure, producer=STOCK), size=100, contenders=(OURS, STOCK)),
+    Job("idle", partial(measure, longest_pause_seconds=0.01), size=100),
+    # Stock's producer wakes nobody, so the pauses must span the interval at which our worker looks.
+    Job(
+        "idle-stock-producer",
+        partial(measure, longest_pause_seconds=0.1, producer=STOCK),
+        size=50,
+        contenders=(OURS, STOCK),
+    ),
 ]
