@@ -1,0 +1,1 @@
+"""The scheduler: triggers (pure), the store (SQL) and the loop that `celery beat` runs."""

@@ -1,0 +1,1 @@
+"""Schedules, runs and replicas in SQL."""

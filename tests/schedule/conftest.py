@@ -1,0 +1,140 @@
+import json
+from base64 import b64decode
+from datetime import datetime
+from typing import NamedTuple
+
+import pytest
+from celery import Celery
+from sqlalchemy import select
+
+from beatqueue import Scheduler
+from beatqueue.schedule.clock import to_instant
+from beatqueue.schedule.store import schema
+from beatqueue.schedule.store.database import Database
+from beatqueue.schedule.store.tables import runs, schedules
+from beatqueue.schedule.store.url import database_url
+from beatqueue.settings import Settings
+from beatqueue.testing.waiting import wait_for
+from tests.support.postgres import shared_postgres
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/beatqueue.sqlite3"
+    return shared_postgres().create_database()
+
+
+class Store(Database):
+    def __init__(self, url, directory):
+        super().__init__(database_url(Settings(database_url=url), directory))
+
+    def rows(self, query):
+        with self.read() as connection:
+            return connection.execute(query).all()
+
+    def change(self, statement):
+        with self.write() as connection:
+            connection.execute(statement)
+
+    def schedules(self):
+        return {row.id: row for row in self.rows(select(schedules))}
+
+    def runs(self, schedule_id):
+        query = select(runs).join(schedules, schedules.c.key == runs.c.schedule_key)
+        return self.rows(query.where(schedules.c.id == schedule_id).order_by(runs.c.slot))
+
+
+@pytest.fixture
+def open_store(tmp_path):
+    """Opens a URL, or the default database of the test's directory."""
+    opened = []
+
+    def open_store(url=None):
+        opened.append(Store(url, tmp_path))
+        return opened[-1]
+
+    yield open_store
+    for store in opened:
+        store.close()
+
+
+@pytest.fixture
+def store(open_store, url):
+    store = open_store(url)
+    schema.migrate(store)
+    return store
+
+
+class Sent(NamedTuple):
+    task: str
+    id: str
+    slot: int
+    headers: dict
+    body: bytes
+
+
+class Inbox:
+    """What has reached the broker. No worker runs, so a slot sent twice is there twice."""
+
+    def __init__(self, valkey):
+        self._valkey = valkey
+
+    def all(self, task=None, queue="celery"):
+        messages = map(json.loads, reversed(self._valkey.client.lrange(queue, 0, -1)))
+        found = [self._read(message["headers"], message["body"]) for message in messages]
+        return [sent for sent in found if task in (None, sent.task)]
+
+    def slots(self, task=None):
+        return sorted(sent.slot for sent in self.all(task))
+
+    def wait_for_more(self, count, task=None):
+        wanted = len(self.all(task)) + count
+        wait_for(lambda: len(self.all(task)) >= wanted, f"{wanted} messages")
+
+    def _read(self, headers, body):
+        slot = to_instant(datetime.fromisoformat(headers["beatqueue_scheduled_at"]))
+        return Sent(headers["task"], headers["id"], slot, headers, b64decode(body))
+
+
+@pytest.fixture
+def inbox(valkey):
+    return Inbox(valkey)
+
+
+class Beats:
+    """Schedulers in the test's own process, on a real broker and database, which tick when told to."""
+
+    def __init__(self, directory, broker_url):
+        self._directory = directory
+        self._defaults = {"broker_url": broker_url, "broker_transport": "beatqueue:Transport"}
+        self.all = []
+
+    def add(self, entries, directory=None, **settings):
+        app = Celery("shop", set_as_current=False)
+        app.conf.update({**self._defaults, "result_expires": None, **settings}, beat_schedule=entries)
+        filename = str((directory or self._directory) / "celerybeat-schedule")
+        self.all.append(Scheduler(app, schedule_filename=filename))
+        return self.all[-1]
+
+    def remove(self, scheduler):
+        self.all.remove(scheduler)
+        scheduler.close()
+        scheduler.app.close()
+
+    def run_until(self, condition):
+        def tick():
+            for scheduler in self.all:
+                scheduler.tick()
+            return condition()
+
+        return wait_for(tick, "the schedulers")
+
+
+@pytest.fixture
+def beats(tmp_path, valkey):
+    beats = Beats(tmp_path, valkey.url)
+    yield beats
+    for scheduler in list(beats.all):
+        beats.remove(scheduler)
