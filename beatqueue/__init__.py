@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from beatqueue.schedule.scheduler import Scheduler
     from beatqueue.tasks.decorator import task
-    from beatqueue.tasks.errors import PayloadError
+    from beatqueue.tasks.errors import PayloadError, PermanentError
     from beatqueue.worker.activation import Transport
 
 # Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
 _HOMES = {
     "PayloadError": "beatqueue.tasks.errors",
+    "PermanentError": "beatqueue.tasks.errors",
     "Scheduler": "beatqueue.schedule.scheduler",
     "task": "beatqueue.tasks.decorator",
     "Transport": "beatqueue.worker.activation",
@@ -19,6 +20,7 @@ _HOMES = {
 
 __all__ = [
     "PayloadError",
+    "PermanentError",
     "Scheduler",
     "Transport",
     "task",

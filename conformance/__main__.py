@@ -1,5 +1,6 @@
 """The command line of the conformance run."""
 
+import signal
 from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
@@ -12,11 +13,21 @@ OURS = "beatqueue:Transport"
 STOCK = "redis"
 
 
+def to_repeat(shard: shards.Shard, verdicts: dict[str, str]) -> shards.Shard:
+    # Tests share a worker, so a failure is compared fairly only after the same tests.
+    if any(verdicts[test] == shards.FAILED for test in shard):
+        return shard
+    # An expected failure on our transport may be a pass on stock's.
+    return tuple(test for test in shard if verdicts[test] != shards.PASSED)
+
+
 @click.command()
 @click.option("-k", "--keyword", default="", help="Run only the tests that match, as with pytest's -k.")
-@click.option("--shards", "shard_count", type=click.IntRange(min=1), default=4, show_default=True)
-def main(keyword: str, shard_count: int) -> None:
+@click.option("--shards", "at_once", type=click.IntRange(min=1), default=4, help="How many run at once.")
+def main(keyword: str, at_once: int) -> None:
     """Run Celery's integration suite on beatqueue. Fail if a test passes only on stock's transport."""
+    # Shards have their own process groups, so they end only if this process gets to stop them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     directory = Path(mkdtemp(prefix="beatqueue-conformance-"))
     click.echo(f"The suite and its logs are in {directory}")
     root = suite.download(directory)
@@ -25,11 +36,12 @@ def main(keyword: str, shard_count: int) -> None:
     tests = shards.collect(root, keyword, OURS, directory / "collection")
 
     click.echo(f"Running {len(tests)} tests of {root.name} on beatqueue")
-    ours = shards.run(root, tests, OURS, shard_count, directory / "beatqueue")
-    # Skips run again too: an expected failure on ours may be a pass on stock's.
+    plan = shards.split(tests)
+    ours = shards.run(root, plan, OURS, at_once, directory / "beatqueue")
     doubtful = [test for test, verdict in ours.items() if verdict != shards.PASSED]
-    click.echo(f"Running the {len(doubtful)} that did not plainly pass on stock's transport")
-    stock = shards.run(root, doubtful, STOCK, shard_count, directory / "stock")
+    click.echo(f"{len(doubtful)} did not plainly pass. Running those on stock's transport")
+    second_plan = [again for shard in plan if (again := to_repeat(shard, ours))]
+    stock = shards.run(root, second_plan, STOCK, at_once, directory / "stock")
 
     for test in doubtful:
         if not ours[test] == stock[test] == shards.SKIPPED:

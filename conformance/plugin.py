@@ -22,8 +22,9 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def transport_is_in_use(celery_session_app: Any) -> None:
-    with celery_session_app.connection_for_write() as connection:
+def worker_runs_on_the_transport(celery_session_worker: Any) -> None:
+    """Some tests do not ask for the worker, and count on an earlier one to have started it."""
+    with celery_session_worker.app.connection_for_write() as connection:
         if type(connection.transport) is not get_transport_cls(TRANSPORT):
             pytest.exit(f"The suite would run on {type(connection.transport)}, not on {TRANSPORT}")
 

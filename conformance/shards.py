@@ -6,14 +6,16 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import takewhile
+from itertools import batched, groupby, takewhile
 from pathlib import Path
 
 from beatqueue.testing.process import Process
 from beatqueue.testing.valkey import Valkey
+from beatqueue.testing.waiting import wait_for
 from conformance import suite
 
 REPOSITORY = Path(__file__).parent.parent
+SHARD_TESTS = 30
 TEST_TIMEOUT_SECONDS = 300
 SHARD_TIMEOUT_SECONDS = 2 * 60 * 60
 
@@ -21,6 +23,8 @@ PASSED = "passed"
 PASSED_ON_RETRY = "passed on a retry"
 SKIPPED = "skipped or expected to fail"
 FAILED = "failed"
+
+type Shard = tuple[str, ...]
 
 
 def start_pytest(
@@ -44,6 +48,8 @@ def start_pytest(
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": os.pathsep.join([str(root), str(REPOSITORY)]),
         "PYTHONUNBUFFERED": "1",
+        # Some tests read the worker's log.
+        "WORKER_LOGLEVEL": "INFO",
     }
     (directory / "outcomes").write_text("")
     command = [sys.executable, "-m", "pytest", "-p", "celery.contrib.pytest", "-p", "conformance.plugin"]
@@ -63,25 +69,31 @@ def collect(root: Path, keyword: str, transport: str, directory: Path) -> list[s
     return [test for test in listing if suite.is_wanted(test)]
 
 
-def run(root: Path, tests: list[str], transport: str, shards: int, directory: Path) -> dict[str, str]:
+def split(tests: list[str]) -> list[Shard]:
+    """Modules are never mixed: some leave state behind that fails later ones, on any transport."""
+    modules = groupby(tests, key=lambda test: test.partition("::")[0])
+    return [shard for _, module in modules for shard in batched(module, SHARD_TESTS, strict=False)]
+
+
+def run(root: Path, shards: list[Shard], transport: str, at_once: int, directory: Path) -> dict[str, str]:
     """Return the verdict on each test."""
-    alone = [test for test in tests if test.startswith(suite.RUNS_ALONE)]
-    others = [test for test in tests if test not in alone]
-    groups = [*(others[shard::shards] for shard in range(shards)), alone]
-    shares = {directory / str(number): group for number, group in enumerate(groups) if group}
+    homes = {directory / str(number): shard for number, shard in enumerate(shards)}
+    processes: list[Process] = []
+
+    def wait_until_running(most: int) -> None:
+        wait_for(lambda: sum(each.running for each in processes) <= most, "a shard", SHARD_TIMEOUT_SECONDS)
+
     with ExitStack() as cleanup:
-        processes = [
-            start_pytest(cleanup, root, ["--verbose", *share], transport, home)
-            for home, share in shares.items()
-        ]
-        for process in processes:
-            process.wait(SHARD_TIMEOUT_SECONDS)
+        for home, shard in homes.items():
+            wait_until_running(at_once - 1)
+            processes.append(start_pytest(cleanup, root, ["--verbose", *shard], transport, home))
+        wait_until_running(0)
     outcomes: dict[str, Counter[str]] = defaultdict(Counter)
-    for home in shares:
+    for home in homes:
         for line in (home / "outcomes").read_text().splitlines():
             test, outcome = json.loads(line)
             outcomes[test][outcome] += 1
-    return {test: verdict(outcomes[test]) for test in tests}
+    return {test: verdict(outcomes[test]) for shard in shards for test in shard}
 
 
 def verdict(outcomes: Counter[str]) -> str:

@@ -39,9 +39,6 @@ LEFT_OUT = {
     "test_worker.py::test_run_worker": "connects to another host",
 }
 
-# Leaves the session's worker accepting only signed messages, which fails later tests on any transport.
-RUNS_ALONE = f"{FOLDER}/test_security.py"
-
 
 def download(directory: Path) -> Path:
     """Unpack the tests of the installed Celery, without its code, and return their root."""

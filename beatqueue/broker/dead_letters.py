@@ -185,7 +185,8 @@ def _report_trim(server: Server, box: Box, trimmed: int) -> None:
     if trimmed and now >= _next_trim_report.get(str(box), 0):
         _next_trim_report[str(box)] = now + REPORT_TRIMS_EVERY_SECONDS
         logger.warning(
-            "The oldest %s dead letters of queue %r were dropped (%s so far): %d days, %d letters or %d MiB are kept.",
+            "The oldest %s dead letters of queue %r were dropped (%s so far): "
+            "%d days, %d letters or %d MiB are kept.",
             box.reason,
             box.queue,
             int(server.call("HGET", server.keys.dead_trimmed, str(box)) or trimmed),

@@ -48,6 +48,7 @@ class Link:
         self.last_send = 0
         self._address = address
         self._on_close = on_close
+        self._connection: Any = None
         self._socket: socket.socket | None = None
 
     @property
@@ -67,7 +68,7 @@ class Link:
 
     def evaluate(self, script: Script, keys: Sequence[str], request: object, *messages: bytes) -> Any:
         """Run a script, with `request` as JSON in its first argument."""
-        arguments = (len(keys), *keys, _encode_request(request), *messages)
+        arguments: tuple[Word, ...] = (len(keys), *keys, _encode_request(request), *messages)
         try:
             return self.call("EVALSHA", script.sha, *arguments)
         except _ScriptMissing:
@@ -105,7 +106,7 @@ class Link:
 
     def _open(self, timeout: float) -> socket.socket:
         if self._socket is None:
-            self._connection: Any = self._address.connection_pool(self.timeout).make_connection()
+            self._connection = self._address.connection_pool(self.timeout).make_connection()
             self._connection.connect()
             self._reader = hiredis.Reader()
             self._socket = self._connection._sock
@@ -115,7 +116,7 @@ class Link:
 
     def _write(self, words: tuple[Word, ...]) -> None:
         connection = self._open(self.timeout)
-        command = hiredis.pack_command(words)
+        command = hiredis.pack_command(words)  # type: ignore[arg-type]
         if len(command) <= WRITE_BYTES:
             connection.sendall(command)
             return

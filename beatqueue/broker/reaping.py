@@ -30,7 +30,8 @@ def after_interruption(stamp: Stamp, max_deliveries: int, *, counted: bool, shar
 def lost_with(worker: str) -> Death:
     return Death(
         Reason.WORKER_LOST,
-        f"{worker} was lost while the task may have been running. It acknowledges early, so it was not run again.",
+        f"{worker} was lost while the task may have been running. "
+        "It acknowledges early, so it was not run again.",
     )
 
 

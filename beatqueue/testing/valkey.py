@@ -16,7 +16,7 @@ class Valkey:
         self.directory = directory
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.client = Redis("127.0.0.1", self.port, retry=None)
+        self.client = Redis.from_url(self.url)
         self._options = options
 
     def start(self) -> None:

@@ -272,7 +272,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
     @as_kombu_errors
     def close(self) -> None:
-        if self.closed:  # type: ignore[has-type]
+        if self.closed:
             return
         for consumer_tag in list(self._cancellers):
             self.basic_cancel(consumer_tag)

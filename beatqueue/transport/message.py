@@ -25,13 +25,13 @@ def encode_message(message: dict[str, Any], base64: bool = True) -> bytes:
     return b'{"body":"%b",%b' % (encoded, _encode(rest)[1:].encode())
 
 
-def _decode_envelope(raw: bytes) -> Any:
+def load_json(raw: bytes) -> Any:
+    """What kombu's `json.loads` gives, several times sooner."""
     try:
-        envelope = _decode(raw)
+        return json.loads(raw) if b"__type__" in raw else _decode(raw)
     except ValueError:
         # Python's own JSON allows more, such as NaN.
         return json.loads(raw)
-    return json.loads(raw) if b'"__type__"' in raw else envelope
 
 
 class Message(KombuMessage):  # type: ignore[misc]
@@ -40,7 +40,7 @@ class Message(KombuMessage):  # type: ignore[misc]
     stamp: Stamp
 
     def __init__(self, raw: bytes, channel: Any, token: str | None = None) -> None:
-        envelope = _decode_envelope(raw)
+        envelope = load_json(raw)
         if not isinstance(envelope, dict) or not isinstance(envelope.get("properties"), dict):
             raise ValueError("it is not a JSON object with 'body', 'headers' and 'properties'")
         properties, body = envelope["properties"], envelope.get("body")

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 
 class Source(Protocol):
-    # The monotonic time at which it next wants a step.
-    step_at: float
+    @property
+    def step_at(self) -> float:
+        """The monotonic time at which it next wants a step."""
 
     def step(self, now: float) -> bool:
         """Do what is due, and return whether a message was delivered."""
@@ -54,7 +55,7 @@ class Poller:
     def wake(self) -> None:
         """Ask for a turn, after changing a source's `step_at`. Safe from any thread."""
         self._woken = True
-        if not (self._pipe_is_set or self._turning):
+        if not self._turning:
             self._set_pipe()
 
     def drain(self, timeout: float | None) -> None:
@@ -103,28 +104,26 @@ class Poller:
     def _plan_next_turn(self) -> None:
         if self._pipe is None:
             return
-        # Through the pipe, never a timer of no length: after ten of those the hub sleeps for a second.
-        if self._pipe_is_set and not self._woken and self._next_step() > time.monotonic():
-            with suppress(BlockingIOError):
-                os.read(self._pipe[0], 4096)
-            self._pipe_is_set = False
         step_at = self._next_step()
         wait = step_at - time.monotonic()
         if self._woken or wait <= 0:
-            if not self._pipe_is_set:
-                self._set_pipe()
+            # Never a timer of no length: after ten of those, the hub sleeps for a second.
+            self._set_pipe()
         elif self._hub is not None and step_at < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
             self._timer, self._timer_at = self._hub.call_later(wait, self._on_timer), step_at
 
     def _set_pipe(self) -> None:
-        if pipe := self._pipe:
+        if not self._pipe_is_set and (pipe := self._pipe):
             self._pipe_is_set = True
             os.write(pipe[1], b"!")
 
     def _on_pipe(self) -> None:
-        self._pipe_is_set = True
+        if pipe := self._pipe:
+            with suppress(BlockingIOError):
+                os.read(pipe[0], 4096)
+        self._pipe_is_set = False
 
     def _on_timer(self) -> None:
         # The hub logs and drops what a timer raises, so the turn is left to the pipe.

@@ -118,7 +118,7 @@ def _read_address(client: Any) -> Address:
 
 
 def _write_back(address: Address, client: Any) -> None:
-    """Fill in the connection as stock does. `inspect stats` shows the host name, so it must hold no password."""
+    """Fill in the connection as stock does. `inspect stats` would show a password left in the URL."""
     client.hostname = f"socket://{quote(address.socket_path)}" if address.socket_path else address.host
     client.port, client.virtual_host = address.port, str(address.db)
     client.userid, client.password = address.username, address.password

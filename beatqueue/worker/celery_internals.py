@@ -3,6 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from kombu.serialization import registry
+from kombu.utils import json
+
+
+def uses_own_json_decoder() -> bool:
+    """An app may register another under the same name."""
+    return registry._decoders.get("application/json") is json.loads
+
 
 def pool_size(pool: Any) -> int:
     # In Celery 5.6 a green pool's `num_processes` is how many tasks it is running.

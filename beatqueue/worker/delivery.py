@@ -3,10 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from beatqueue.broker.envelope import NO_STAMP, Summary, summarize
-from beatqueue.transport.message import Message
+from beatqueue.transport.message import Message, load_json
+from beatqueue.worker.celery_internals import uses_own_json_decoder
 
 if TYPE_CHECKING:
     from beatqueue.worker.outcomes import Outcomes
+
+_JSON = "application/json"
 
 
 class Delivery:
@@ -14,6 +17,7 @@ class Delivery:
 
     __slots__ = (
         "cleared",
+        "deferred",
         "in_pool",
         "job",
         "outcomes",
@@ -38,6 +42,8 @@ class Delivery:
         self.permit = permit
         # Whether the server was brought up to date with this delivery's turn in view.
         self.cleared = False
+        # Whether Celery held it back, for a rate limit or an ETA, before offering it to the pool.
+        self.deferred = False
         self.request: Any = None
         self.job: Any = None
         self.in_pool = self.quick = self.wants_requeue = False
@@ -63,6 +69,20 @@ class TaskMessage(Message):
     """For custom requests and strategies that settle the message itself."""
 
     delivery: Delivery
+
+    @property
+    def is_plain_json(self) -> bool:
+        """Whether kombu would decode the body with its own JSON decoder."""
+        return bool(
+            self.content_type == _JSON
+            and self.content_encoding == "utf-8"
+            and self.accept
+            and _JSON in self.accept
+            and uses_own_json_decoder()
+        )
+
+    def _decode(self) -> Any:
+        return load_json(self.body) if self.body and self.is_plain_json else super()._decode()
 
     def ack(self, multiple: bool = False) -> None:
         self._state = "ACK"

@@ -78,6 +78,12 @@ class Dispatcher:
     def can_start(self) -> bool:
         return self._next_up() is not None
 
+    def permit_lapses_at(self) -> float:
+        try:
+            return self.waiting[0].permit or math.inf
+        except IndexError:
+            return math.inf
+
     def forecast(self, now: float) -> tuple[int, int]:
         """How many waiting deliveries will start within the window, and how many more could."""
         if self._running_alone:

@@ -20,6 +20,9 @@ from beatqueue.worker.receiver import Receiver
 # While there is work in hand, acks and fetches are gathered for this long.
 GATHER_SECONDS = 0.005
 PERMIT_SECONDS = WINDOW_SECONDS + 0.01
+# Under Celery's default prefetch, tasks that will all start within the window may exceed it by this much.
+MAX_STRETCH = 32
+DEFAULT_PREFETCH_MULTIPLIER = 4
 MAX_ROUND_TRIP_SECONDS = 1.0
 
 
@@ -38,6 +41,9 @@ class Intake:
         # A prefetch would sit behind tasks that block the event loop, where stock holds none.
         self._hoards = not (self.dispatcher.watch.is_solo or consumer.pool.is_green)
         self._disable_prefetch = consumer.app.conf.get("worker_disable_prefetch")
+        self._stretches = (
+            consumer.prefetch_multiplier == DEFAULT_PREFETCH_MULTIPLIER and not self._disable_prefetch
+        )
         self._channel: Channel | None = None
         self._unmarks: list[str] = []
         self._planned_at = self._exchanged_at = self._round_trip = 0.0
@@ -145,20 +151,21 @@ class Intake:
         if self.outcomes.acks or self._unmarks:
             at = 0.0
         else:
-            at = self._lookout.fetch_at if self._room() > 0 else math.inf
+            at = min(
+                self._lookout.fetch_at if self._room() > 0 else math.inf, self.dispatcher.permit_lapses_at()
+            )
         return max(at, self._exchanged_at + GATHER_SECONDS) if self.dispatcher.waiting else at
 
     def _exchange(self) -> None:
         now = time.monotonic()
         permit = now + PERMIT_SECONDS + 2 * self._round_trip
-        unmarks, self._unmarks = self._unmarks, []
         with self.dispatcher.lock:
             soon, more = self.dispatcher.forecast(now)
             waiting = [delivery for delivery in list(self.dispatcher.waiting) if delivery.token]
-            for delivery in waiting[soon:]:
-                if delivery.permit:
-                    delivery.permit = 0
-                    unmarks.append(delivery.token)
+            surplus = self._withdraw(waiting[soon:])
+        if surplus:
+            self.outcomes.hand_back(surplus)
+        unmarks, self._unmarks = self._unmarks, []
         marking = waiting[: min(soon, MAX_LEASES_PER_CALL)]
         marks = {
             delivery.token: mark_until(permit, request.task.acks_late)
@@ -166,8 +173,10 @@ class Intake:
             if (request := delivery.request)
         }
 
-        room = min(self._room(), MAX_FETCH) if self._lookout.fetch_at <= now else 0
-        room = max(room if self._hoards else min(room, more), 0)
+        room = self._room() if self._hoards else min(self._room(), more)
+        if self._stretches:
+            room = max(room, min(more, MAX_STRETCH - len(waiting)))
+        room = max(min(room, MAX_FETCH), 0) if self._lookout.fetch_at <= now else 0
         # Stock producers put delayed messages on the list. Work that is behind them must not wait long.
         count = MAX_FETCH if room and self._skimming else room
         acks = self.outcomes.take_acks(MAX_LEASES_PER_CALL)
@@ -183,6 +192,22 @@ class Intake:
             self._lookout.saw(haul, count)
             self._receive(haul, room, min(more, room), permit)
         self._journal.touch(bool(self.dispatcher.waiting or self.outcomes.acks))
+
+    def _withdraw(self, late: list[Delivery]) -> list[Delivery]:
+        """Unmark what will not start soon after all, and return what the worker should no longer hold."""
+        for delivery in late:
+            if delivery.permit:
+                delivery.permit = 0
+                self._unmarks.append(delivery.token)
+        limit = self._consumer.qos.value
+        excess = len(self.outcomes.unacked) - limit if limit and self._stretches else 0
+        if not self._hoards:
+            excess = len(late)
+        # One that has waited out a rate limit would only have to wait again.
+        surplus = [delivery for delivery in late if not delivery.deferred][-excess:] if excess > 0 else []
+        for delivery in surplus:
+            self.dispatcher.waiting.remove(delivery)
+        return surplus
 
     def _grant(self, marked: list[Delivery], permit: float, not_held: list[str]) -> None:
         with self.dispatcher.lock:
@@ -205,6 +230,7 @@ class Intake:
             kept += self._receiver.receive(delivery, self._channel)
             if delivery.request is None and delivery in unacked and not delivery.in_pool:
                 # A rate limit, an ETA or a custom strategy has it, for who knows how long.
+                delivery.deferred = True
                 self._journal.note(serial, Progress.UNKNOWN)
                 if delivery.permit:
                     delivery.permit = 0

@@ -112,7 +112,7 @@ class Outcomes:
             state.task_ready(delivery.request)
 
     def take_acks(self, most: int) -> list[str]:
-        taken = []
+        taken: list[str] = []
         try:
             while len(taken) < most:
                 taken.append(self.acks.popleft())

@@ -8,6 +8,7 @@ from billiard.einfo import ExceptionInfo
 from celery.concurrency import prefork, solo, thread
 from celery.exceptions import TimeLimitExceeded
 
+from beatqueue.transport.message import load_json
 from beatqueue.worker import celery_internals
 from beatqueue.worker.delivery import Delivery
 from beatqueue.worker.verdicts import settle_cut_short, settle_failure
@@ -51,6 +52,10 @@ class PoolWatch:
         options["callback"] = partial(self._on_result, delivery, options["callback"], on_error)
         if self._in_process:
             target = partial(_catching, target)
+            message = delivery.request.message
+            if delivery.token and len(args) == 6 and args[3] is message.body and message.is_plain_json:
+                # The tracer would decode the body again, and slowly. It takes one with no type as it is.
+                args = (*args[:3], load_json(message.body), None, None)
             if options.get("timeout"):
                 options["timeout_callback"] = partial(self._on_timeout, delivery, options["timeout_callback"])
             return self._apply_async(target, args, kwargs, **options)

@@ -95,7 +95,8 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
             logger.critical("%s", error)
             raise WorkerShutdown(1) from None
         found = f"{facts}; " if facts else ""
-        line = f"beatqueue is active on {self._server.address}: {found}leases of {self._server.options.lease_seconds:g} s."
+        lease_seconds = self._server.options.lease_seconds
+        line = f"beatqueue is active on {self._server.address}: {found}leases of {lease_seconds:g} s."
         # Like the banner, it shows at the default log level too.
         if logger.isEnabledFor(logging.INFO):
             logger.info("%s", line)

@@ -28,6 +28,12 @@ MIDNIGHT = to_instant(datetime(2027, 1, 4, tzinfo=UTC))
 START = MIDNIGHT + SECOND
 
 
+@pytest.fixture(autouse=True)
+def whole_batches(monkeypatch):
+    """However busy the machine is."""
+    monkeypatch.setattr("beatqueue.schedule.store.claims.PLANNING_TIME", HOUR)
+
+
 def entry(*when, **more):
     return {"task": "work", "schedule": crontab(*when), **more}
 
@@ -98,6 +104,13 @@ def test_replicas_that_race_share_the_slots_between_them(store):
     with ThreadPoolExecutor(len(beats)) as pool:
         sent = [slot for share in pool.map(drain, beats) for slot in share]
     assert len(sent) == len(set(sent)) == 300
+
+
+def test_a_batch_that_is_slow_to_plan_ends_early_and_loses_nothing(store, monkeypatch):
+    monkeypatch.setattr("beatqueue.schedule.store.claims.PLANNING_TIME", -1)
+    beat = Beat(store, {"a": entry(), "b": entry()})
+    batches = [beat.batch(MIDNIGHT + MINUTE) for _ in range(3)]
+    assert [(len(batch.claims), batch.is_full) for batch in batches] == [(1, True), (1, True), (0, False)]
 
 
 def test_after_an_outage_the_latest_slot_runs_and_the_rest_are_recorded(store):

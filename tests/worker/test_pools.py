@@ -44,5 +44,5 @@ def test_a_worker_runs_tasks_canvases_and_retries_then_leaves_nothing_behind(pro
     assert "Traceback" not in worker.output
     assert len(project.records("ran")) == 500
     assert not [
-        key for key in valkey.client.keys() if b":held:" in key or b":holders" in key or b":dead" in key
+        key for key in valkey.client.scan_iter() if b":held:" in key or b":holders" in key or b":dead" in key
     ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from beatqueue.schedule.clock import SECOND
+from beatqueue.schedule.clock import SECOND, monotonic
 from beatqueue.schedule.jobs import Job
 from beatqueue.schedule.slots import Plan, plan
 from beatqueue.schedule.store.bulk import insert_new, update_by_key
@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 # How long a replica has to send a claim, or to ask a schedule, before another may.
 HOLD = SECOND
+# Many distinct crontabs are slow to plan after an outage, and a batch must end before it looks frozen.
+PLANNING_TIME = SECOND // 4
 
 _RUN_COLUMNS = (
     *("schedule_key", "slot", "state", "missed_through", "resend_at"),
@@ -98,6 +100,7 @@ def claim_due(
         rows = connection.execute(_DUE, parameters).all()
         batch = Batch(len(rows), len(rows) == limit)
         writer = _Writer(connection, replica, now)
+        stop_at = monotonic() + PLANNING_TIME
         for row in map(Due._make, rows):
             try:
                 job = find_job(row)
@@ -110,6 +113,9 @@ def claim_due(
                     writer.take_passed_slots(row, job, job.trigger, floor)
             except (ValueError, LookupError, OverflowError) as error:
                 _refuse(connection, row, error)
+            if monotonic() > stop_at:
+                batch.is_full = True
+                break
         batch.claims = writer.write()
     return batch
 

@@ -1,0 +1,1 @@
+"""`@task`: tasks whose arguments and results are checked against their annotations."""
