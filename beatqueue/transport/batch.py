@@ -25,7 +25,7 @@ class Batch:
         self._slot: Slot | None = None
 
     def publish(self, message: dict[str, Any], exchange: str, routing_key: str, **_: Any) -> None:
-        for item in self.channel.address_message(message, exchange, routing_key):
+        for item in self.channel.publisher.address(message, exchange, routing_key):
             self._pending.append(item._replace(slot=self._slot) if self._slot else item)
             self._bytes += len(item.message)
         if self._slot is None:
@@ -49,7 +49,7 @@ class Batch:
         pending = self._pending
         self.discard()
         if pending:
-            self.channel.send(pending)
+            self.channel.publisher.send(pending)
 
     def discard(self) -> None:
         self._pending, self._bytes = [], 0

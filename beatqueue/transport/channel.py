@@ -2,10 +2,9 @@
 
 import logging
 import os
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import redis
 from amqp.protocol import queue_declare_ok_t
@@ -14,18 +13,16 @@ from kombu.transport import virtual
 from kombu.transport.base import to_rabbitmq_queue_arguments
 from kombu.transport.redis import PrefixedStrictRedis
 
-from beatqueue.broker import bindings, sending
+from beatqueue.broker import bindings
 from beatqueue.broker.bindings import Binding
 from beatqueue.broker.dead_letters import Death, Reason
-from beatqueue.broker.envelope import eta_of, new_delivery_tag, priority_of
-from beatqueue.broker.errors import BrokerError
+from beatqueue.broker.envelope import new_delivery_tag
 from beatqueue.broker.fetching import Sources
-from beatqueue.broker.sending import Outgoing
 from beatqueue.transport.batch import Batch
-from beatqueue.transport.control import MAILBOX_SUFFIX, store_if_revoke
 from beatqueue.transport.errors import as_kombu_errors
 from beatqueue.transport.feed import Feed, Unacked, take_one
-from beatqueue.transport.message import Message, encode_message
+from beatqueue.transport.message import Message
+from beatqueue.transport.publishing import Publisher
 
 if TYPE_CHECKING:
     from beatqueue.transport.transport import Transport
@@ -57,8 +54,6 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     supports_fanout = True
     queue_order_strategy = "round_robin"
     from_transport_options = (*virtual.Channel.from_transport_options, "queue_order_strategy")
-    # A worker replaces this, so that what it must send to finish a task gets into a full server.
-    may_overfill: ClassVar[Callable[[], bool]] = staticmethod(lambda: False)
 
     def __init__(self, connection: Transport, **kwargs: Any) -> None:
         super().__init__(connection, **kwargs)
@@ -68,6 +63,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         self.sep = self.server.options.sep
         self.priority_steps = list(self.server.options.priority_steps)
         self.global_keyprefix = self.server.options.global_keyprefix
+        self.publisher = Publisher(self, connection.declarations)
         self.batch: Batch | None = None
         # A worker puts its own reader here, under its kombu consumer of tasks.
         self.readers: dict[object, Reader] = {}
@@ -158,53 +154,11 @@ class Channel(virtual.Channel):  # type: ignore[misc]
     def basic_publish(self, message: dict[str, Any], exchange: str, routing_key: str, **_: Any) -> None:
         if self.batch is not None:
             self.batch.publish(message, exchange, routing_key)
-        elif outgoing := self.address_message(message, exchange, routing_key):
-            self.send(outgoing)
+        elif outgoing := self.publisher.address(message, exchange, routing_key):
+            self.publisher.send(outgoing)
 
     def create_publish_batch(self, max_size: int) -> Batch:
         return Batch(self, max_size)
-
-    @as_kombu_errors
-    def address_message(self, message: dict[str, Any], exchange: str, routing_key: str) -> list[Outgoing]:
-        """Encode a message, and work out where its copies go."""
-        properties, headers, keys = message["properties"], message["headers"], self.server.keys
-        properties["delivery_tag"] = new_delivery_tag()
-        properties["delivery_info"].update(exchange=exchange, routing_key=routing_key)
-        raw = encode_message(message, self.body_encoding == "base64")
-        sending.check_size(raw)
-        if exchange and self.typeof(exchange).type == "fanout":
-            if exchange.endswith(MAILBOX_SUFFIX):
-                store_if_revoke(self.server, message)
-            return [Outgoing(keys.topic(exchange, routing_key), raw)]
-
-        delay, task_id = 0.0, ""
-        if headers.get("eta") and self.server.options.server_side_delays and (eta := eta_of(headers)):
-            # Relative, so that it does not matter whether the server's clock agrees with ours.
-            delay, task_id = eta.timestamp() - time.time(), str(headers.get("id", ""))
-        priority = priority_of(properties)
-        outgoing = []
-        for queue in self._route(exchange, routing_key, headers) if exchange else (routing_key,):
-            self._declarations.sent_to(queue)
-            outgoing.append(Outgoing(keys.lane(queue, priority), raw, delay, task_id))
-        return outgoing
-
-    @as_kombu_errors
-    def send(self, outgoing: Sequence[Outgoing]) -> None:
-        # Control commands are not stored, and are how people get a full server out of trouble.
-        when_full = isinstance(outgoing[0].destination, str) and len(outgoing) == 1
-        sending.send(self.server, outgoing, when_full or Channel.may_overfill())
-
-    def _route(self, exchange: str, routing_key: str, headers: dict[str, Any]) -> set[str]:
-        if queues := bindings.route(self._declarations.table(exchange), routing_key):
-            return queues
-        if self.deadletter_queue:
-            return {self.deadletter_queue}
-        if "task" in headers:
-            raise BrokerError(
-                f"No queue is bound to exchange {exchange!r} with routing key {routing_key!r}, so "
-                f"{headers['task']!r} was not sent. Pass queue=, or start a worker that declares the binding."
-            )
-        return queues
 
     # Consuming
 

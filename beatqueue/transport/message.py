@@ -1,6 +1,6 @@
-"""kombu's JSON envelope, to and from bytes."""
+"""kombu's JSON envelope, as a consumer reads it."""
 
-from binascii import a2b_base64, b2a_base64
+from binascii import a2b_base64
 from typing import Any
 
 import msgspec
@@ -9,20 +9,7 @@ from kombu.utils import json
 
 from beatqueue.broker.envelope import Stamp, mapping, stamp_of
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = msgspec.json.Decoder().decode
-
-
-def encode_message(message: dict[str, Any], base64: bool = True) -> bytes:
-    """`message` is as `Channel.prepare_message` made it."""
-    message["properties"]["body_encoding"] = "base64" if base64 else "utf-8"
-    if not base64:
-        return str(_encode(message)).encode()
-    # The body is spliced in, which spares the encoder a pass over the bulk of the message.
-    rest = message.copy()
-    body = rest.pop("body")
-    encoded = b2a_base64(body.encode() if isinstance(body, str) else body, newline=False)
-    return b'{"body":"%b",%b' % (encoded, _encode(rest)[1:].encode())
 
 
 def load_json(raw: bytes) -> Any:

@@ -8,7 +8,7 @@ from billiard.process import current_process
 from celery import current_task
 
 from beatqueue.broker.server import Server
-from beatqueue.transport.channel import Channel
+from beatqueue.transport.publishing import Publisher
 
 # Enough for any retry or canvas step. A task that floods a full server is refused like any producer.
 MAX_SENDS_PER_TASK_WHEN_FULL = 1000
@@ -19,7 +19,7 @@ workers: dict[object, Callable[[], bool]] = {}
 
 def install() -> None:
     Server.is_patient = staticmethod(_is_patient)
-    Channel.may_overfill = staticmethod(_may_overfill)
+    Publisher.may_overfill = staticmethod(_may_overfill)
 
 
 def is_stopping() -> bool:

@@ -1,0 +1,85 @@
+"""From kombu's message to the bytes that the broker takes, and where they go."""
+
+import time
+from binascii import b2a_base64
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from kombu.utils import json
+
+from beatqueue.broker import bindings, sending
+from beatqueue.broker.envelope import eta_of, new_delivery_tag, priority_of
+from beatqueue.broker.errors import BrokerError
+from beatqueue.broker.sending import Outgoing
+from beatqueue.transport.control import MAILBOX_SUFFIX, store_if_revoke
+from beatqueue.transport.declarations import Declarations
+from beatqueue.transport.errors import as_kombu_errors
+
+if TYPE_CHECKING:
+    from beatqueue.transport.channel import Channel
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def encode_message(message: dict[str, Any], base64: bool = True) -> bytes:
+    """`message` is as `Channel.prepare_message` made it."""
+    message["properties"]["body_encoding"] = "base64" if base64 else "utf-8"
+    if not base64:
+        return str(_encode(message)).encode()
+    # The body is spliced in, which spares the encoder a pass over the bulk of the message.
+    rest = message.copy()
+    body = rest.pop("body")
+    encoded = b2a_base64(body.encode() if isinstance(body, str) else body, newline=False)
+    return b'{"body":"%b",%b' % (encoded, _encode(rest)[1:].encode())
+
+
+class Publisher:
+    # A worker replaces this, so that what it must send to finish a task gets into a full server.
+    may_overfill: ClassVar[Callable[[], bool]] = staticmethod(lambda: False)
+
+    def __init__(self, channel: Channel, declarations: Declarations) -> None:
+        self._channel = channel
+        self._server = channel.server
+        self._declarations = declarations
+
+    @as_kombu_errors
+    def address(self, message: dict[str, Any], exchange: str, routing_key: str) -> list[Outgoing]:
+        """Encode a message, and work out where its copies go."""
+        properties, headers, keys = message["properties"], message["headers"], self._server.keys
+        properties["delivery_tag"] = new_delivery_tag()
+        properties["delivery_info"].update(exchange=exchange, routing_key=routing_key)
+        raw = encode_message(message, self._channel.body_encoding == "base64")
+        sending.check_size(raw)
+        if exchange and self._channel.typeof(exchange).type == "fanout":
+            if exchange.endswith(MAILBOX_SUFFIX):
+                store_if_revoke(self._server, message)
+            return [Outgoing(keys.topic(exchange, routing_key), raw)]
+
+        delay, task_id = 0.0, ""
+        if headers.get("eta") and self._server.options.server_side_delays and (eta := eta_of(headers)):
+            # Relative, so that it does not matter whether the server's clock agrees with ours.
+            delay, task_id = eta.timestamp() - time.time(), str(headers.get("id", ""))
+        priority = priority_of(properties)
+        outgoing = []
+        for queue in self._route(exchange, routing_key, headers) if exchange else (routing_key,):
+            self._declarations.sent_to(queue)
+            outgoing.append(Outgoing(keys.lane(queue, priority), raw, delay, task_id))
+        return outgoing
+
+    @as_kombu_errors
+    def send(self, outgoing: Sequence[Outgoing]) -> None:
+        # Control commands are not stored, and are how people get a full server out of trouble.
+        when_full = isinstance(outgoing[0].destination, str) and len(outgoing) == 1
+        sending.send(self._server, outgoing, when_full or Publisher.may_overfill())
+
+    def _route(self, exchange: str, routing_key: str, headers: dict[str, Any]) -> set[str]:
+        if queues := bindings.route(self._declarations.table(exchange), routing_key):
+            return queues
+        if self._channel.deadletter_queue:
+            return {self._channel.deadletter_queue}
+        if "task" in headers:
+            raise BrokerError(
+                f"No queue is bound to exchange {exchange!r} with routing key {routing_key!r}, so "
+                f"{headers['task']!r} was not sent. Pass queue=, or start a worker that declares the binding."
+            )
+        return queues
