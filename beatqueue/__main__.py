@@ -1,0 +1,3 @@
+from beatqueue.cli.main import main
+
+main()

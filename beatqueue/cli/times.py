@@ -1,0 +1,93 @@
+"""Durations and times as people type them: the option types `DURATION`, `PAST` and `FUTURE`."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms msec msecs millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w wk wks week weeks",
+    }.items()
+    for name in names.split()
+}
+_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+|an?(?=\s))\s*([a-z]+)(?:[\s,]|\band\b)*")
+_DAYS_FROM_TODAY = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_LONGEST_TEXT = 100
+
+
+def parse_duration(text: str) -> timedelta:
+    """A bare number is refused, as `7` may mean seconds or days."""
+    words = text.strip().lower()
+    if words == "0":
+        return timedelta()
+    parts = _PART.findall(words) if len(words) <= _LONGEST_TEXT else []
+    if not parts or _PART.sub("", words) or any(unit not in _SECONDS_IN for _, unit in parts):
+        raise ValueError(f"{text!r} is not a duration. Give it a unit, as in 90s, 15m, 1h30m or '2 days'.")
+    try:
+        return timedelta(
+            seconds=sum((1 if n[0] == "a" else float(n)) * _SECONDS_IN[unit] for n, unit in parts)
+        )
+    except OverflowError:
+        raise ValueError(f"{text!r} is too long a duration.") from None
+
+
+def parse_moment(text: str, now: datetime, direction: int) -> datetime:
+    """A time with no offset is local. A bare duration counts from `now`: back if `direction` is -1."""
+    words = " ".join(text.lower().split())
+    if words == "now":
+        return now
+    if words in _DAYS_FROM_TODAY:
+        day = now.astimezone().date() + timedelta(days=_DAYS_FROM_TODAY[words])
+        return datetime.combine(day, datetime.min.time()).astimezone()
+    if words.endswith(" ago"):
+        words, direction = words.removesuffix(" ago"), -1
+    elif words.startswith("in "):
+        words, direction = words.removeprefix("in "), 1
+    try:
+        try:
+            return now + direction * parse_duration(words)
+        except ValueError:
+            return datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", words.upper())).astimezone(UTC)
+    except ValueError, OverflowError:
+        raise ValueError(
+            f"{text!r} is not a time. Write it like 2030-01-31, '2030-01-31 14:00', "
+            "2030-01-31T14:00Z, yesterday or, counting from now, 90s, 2h or '3 days'."
+        ) from None
+
+
+class Duration(click.ParamType[timedelta]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> timedelta:
+        try:
+            return value if isinstance(value, timedelta) else parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+class Moment(click.ParamType[datetime]):
+    name = "time"
+
+    def __init__(self, direction: int) -> None:
+        self._direction = direction
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        if isinstance(value, datetime):
+            return value
+        try:
+            return parse_moment(value, datetime.now(UTC), self._direction)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = Duration()
+PAST = Moment(-1)
+FUTURE = Moment(1)
