@@ -1,13 +1,24 @@
 import pytest
-from celery import Celery, _state
+from celery import Celery
+
+from tests.tasks.isolation import own_apps
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _apps_of_the_module():
+    with own_apps():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _apps_of_the_test():
+    with own_apps():
+        yield
 
 
 @pytest.fixture
 def eager():
     """The current app, running tasks in the caller after a trip through the JSON serializer."""
-    shared_tasks = set(_state._on_app_finalizers)
     with Celery("shop", broker="memory://") as app:
         app.conf.task_always_eager = True
         yield app
-    # Celery gives every task it has seen to every later app.
-    _state._on_app_finalizers.intersection_update(shared_tasks)
