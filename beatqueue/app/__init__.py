@@ -1,0 +1,1 @@
+"""`beatqueue.Celery` and `beatqueue:Loader`: an app with beatqueue's defaults."""

@@ -1,0 +1,35 @@
+"""The private parts of Celery that changing an app's defaults cannot avoid."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def when_configured(app: Any, act: Callable[[Any], None]) -> None:
+    """Call `act(app)` each time the settings are loaded, before anything reads them.
+
+    `app` may be inside its constructor, where it has no signals yet, or halfway through loading.
+    """
+
+    def again(sender: Any, **_: Any) -> None:
+        act(sender)
+
+    def first() -> dict[str, Any]:
+        act(app)
+        app.on_after_configure.connect(again, weak=False)
+        return {}
+
+    app._pending_defaults.appendleft(first)
+
+
+def replace_defaults(app: Any, values: Mapping[str, Any]) -> None:
+    """`add_defaults` would beat the app's own configuration module, so Celery's defaults are edited."""
+    defaults = app.conf.maps[-1]
+    for name, value in values.items():
+        # An app with upper-case settings also has upper-case defaults.
+        defaults[next(key for key in app.conf._to_keys(name) if key in defaults)] = value
+
+
+def is_set(app: Any, name: str) -> bool:
+    """Whether the user gave this setting, under any of its spellings."""
+    conf = app.conf.finalize()
+    return any(key in given for given in conf.maps[:-1] for key in conf._to_keys(name))

@@ -1,0 +1,123 @@
+"""Senders fail fast, and workers wait."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from celery import chord
+from kombu.exceptions import OperationalError
+
+from beatqueue.app.app import Celery
+from beatqueue.app.defaults import Process
+from beatqueue.testing.waiting import wait_for
+
+THREADS = 50
+PUBLISH_TIMEOUT = 1
+# Two timeouts in a row must fail the test, and a loaded machine must not.
+LIMIT = PUBLISH_TIMEOUT + 0.8
+LOADER = {"CELERY_LOADER": "beatqueue.app.app:Loader"}
+
+FAULTS = {
+    "refuses": lambda valkey: valkey.kill(),
+    "freezes": lambda valkey: valkey.process.signal(signal.SIGSTOP),
+    "is full": lambda valkey: valkey.client.config_set("maxmemory", 1),
+}
+
+
+@pytest.fixture(autouse=True)
+def _not_a_worker(monkeypatch):
+    monkeypatch.setattr(Process, "is_worker", False)
+
+
+def make_task(valkey, **settings):
+    app = Celery("shop", broker=valkey.url, set_as_current=False)
+    app.conf.update(broker_transport_options={"publish_timeout": PUBLISH_TIMEOUT}, **settings)
+
+    @app.task(shared=False, lazy=False)
+    def nothing(): ...
+
+    return nothing
+
+
+def seconds_to_fail(send):
+    started = time.monotonic()
+    with pytest.raises(OperationalError):
+        send()
+    return time.monotonic() - started
+
+
+@pytest.mark.parametrize("results", ["no results", "results", "one shared backend"])
+@pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_fifty_threads_each_fail_within_the_publish_timeout(valkey, fault, warm, results):
+    backend = None if results == "no results" else valkey.url
+    task = make_task(
+        valkey, result_backend=backend, result_backend_thread_safe=results == "one shared backend"
+    )
+    together = threading.Barrier(THREADS, action=lambda: FAULTS[fault](valkey), timeout=60)
+
+    def send(number):
+        kept = task.delay() if warm else task.backend
+        together.wait()
+        # An expiry takes Celery's own way of building a message.
+        waits = [seconds_to_fail(lambda: task.apply_async(expires=60 if number % 2 else None))]
+        del kept
+        return waits + [seconds_to_fail(task.delay)] * warm
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        assert max(map(max, threads.map(send, range(THREADS)))) < LIMIT
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_chord_fails_as_fast(valkey, fault):
+    task = make_task(valkey, result_backend=valkey.url)
+    task.app.set_current()
+    FAULTS[fault](valkey)
+    assert seconds_to_fail(chord([task.si(), task.si()], task.si()).delay) < LIMIT
+
+
+def test_a_result_that_was_pending_through_an_outage_still_arrives(valkey):
+    task = make_task(valkey, result_backend=valkey.url)
+    pending = task.delay()
+    valkey.kill()
+    for _ in range(3):
+        seconds_to_fail(task.delay)
+    valkey.start()
+    finish = threading.Timer(0.3, lambda: task.backend.mark_as_done(pending.id, 7))
+    assert pending.get(timeout=30, on_interval=lambda: finish.ident or finish.start()) == 7
+
+
+SLOW = """
+@app.task
+def slow():
+    record("started")
+    hold("finish")
+    return 7
+"""
+
+
+@pytest.mark.parametrize("fault", ["refuses", "is full"])
+def test_a_worker_does_not_lose_a_result_to_the_server(project, valkey, fault):
+    shop = project.define(SLOW, broker_transport=None, result_backend=valkey.url, task_ignore_result=False)
+    task_id = shop.slow.apply_async(ignore_result=False, task_id="id").id
+    shop.app.backend.result_consumer.stop()
+    settings = {"broker_transport": "beatqueue:Transport"}
+    worker = project.worker(pool="prefork", concurrency=1, env=LOADER, settings=settings)
+    project.wait_for_records("started")
+    FAULTS[fault](valkey)
+    project.open("finish")
+    if fault == "refuses":
+        worker.wait_for_output("waiting for the result backend")
+        valkey.start()
+    key = f"celery-task-meta-{task_id}"
+    assert b'"result": 7' in wait_for(lambda: valkey.client.get(key), "the result")
+    assert valkey.client.ttl(key) > 0
+
+
+def test_a_worker_refuses_a_url_that_turns_the_transport_off(project, tmp_path):
+    project.write("import beatqueue.app.celery_command", broker_url=f"redis+socket://{tmp_path}/none.sock")
+    worker = project.worker(wait=False)
+    assert worker.wait() == 1
+    assert "unix:///path" in worker.output
