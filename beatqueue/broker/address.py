@@ -3,11 +3,10 @@
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
-
-import redis
 
 from beatqueue.broker.errors import ConfigurationError
 
@@ -18,8 +17,16 @@ _TLS_SCHEMES = ("rediss", "valkeys")
 _SOCKET_SCHEMES = ("unix", "socket")
 _UNSUPPORTED_SCHEMES = {"sentinel": "Sentinel", "rediscluster": "Cluster", "valkeycluster": "Cluster"}
 _TUNING_OPTIONS = ("client_name", "socket_keepalive", "socket_keepalive_options")
-_VERIFY_MODES = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TLS_OPTIONS = (
+    *("ssl_ca_certs", "ssl_ca_path", "ssl_ca_data", "ssl_certfile", "ssl_keyfile", "ssl_password"),
+    *("ssl_cert_reqs", "ssl_check_hostname", "ssl_min_version", "ssl_ciphers"),
+    *("ssl_include_verify_flags", "ssl_exclude_verify_flags"),
+)
+_TLS_WORDS: dict[str, dict[str, Any]] = {
+    "ssl_cert_reqs": {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED},
+    "ssl_check_hostname": {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False},
+    "ssl_min_version": {"tlsv1_2": ssl.TLSVersion.TLSv1_2, "tlsv1_3": ssl.TLSVersion.TLSv1_3},
+}
 
 
 @dataclass(frozen=True)
@@ -79,19 +86,27 @@ class Address:
     def __str__(self) -> str:
         return self.url()
 
-    def connection_pool(self, timeout: float | None) -> redis.ConnectionPool:
-        arguments: dict[str, Any] = {"db": self.db, "protocol": 2, **self.tuning}
-        arguments |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        if provider := self.credential_provider:
-            named = isinstance(provider, str)
-            arguments["credential_provider"] = resolve_name(provider)() if named else provider
-        else:
-            arguments |= {"username": self.username, "password": self.password}
-        if self.socket_path:
-            arguments = {name: value for name, value in arguments.items() if "keepalive" not in name}
-            return redis.ConnectionPool(redis.UnixDomainSocketConnection, path=self.socket_path, **arguments)
-        kind = redis.Connection if self.tls is None else redis.SSLConnection
-        return redis.ConnectionPool(kind, host=self.host, port=self.port, **arguments, **(self.tls or {}))
+    def __getstate__(self) -> dict[str, Any]:
+        """The keeper makes its own provider, as one that is in use may hold threads or sockets."""
+        return {name: value for name, value in vars(self).items() if name != "provider"}
+
+    @cached_property
+    def provider(self) -> Any:
+        """The credential provider, which a URL gives by its import path."""
+        if not isinstance(self.credential_provider, str):
+            return self.credential_provider
+        try:
+            return resolve_name(self.credential_provider)()
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ConfigurationError(f"The broker's credential_provider cannot be loaded: {error}") from None
+
+    def credentials(self) -> tuple[str, ...]:
+        """The arguments of AUTH, if it is needed."""
+        if self.provider:
+            return tuple(self.provider.get_credentials())
+        if self.username:
+            return self.username, self.password or ""
+        return (self.password,) if self.password else ()
 
 
 def database_number(given: object) -> int:
@@ -108,13 +123,14 @@ def database_number(given: object) -> int:
 def tls_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     """redis-py's `ssl_*` arguments, from a URL's query or from `broker_use_ssl`."""
     arguments = {f"ssl_{name.removeprefix('ssl_')}": value for name, value in given.items()}
-    known = redis.SSLConnection.__init__.__code__.co_varnames
-    if unknown := sorted(arguments.keys() - known):
-        choices = ", ".join(name for name in known if name.startswith("ssl_"))
-        raise ConfigurationError(f"{unknown[0]} is not a TLS option of the broker. They are: {choices}.")
-    for name, meanings in (("ssl_cert_reqs", _VERIFY_MODES), ("ssl_check_hostname", _TRUTH)):
+    for name in sorted(arguments.keys() - _TLS_OPTIONS):
+        if arguments.pop(name) not in (None, False):
+            raise ConfigurationError(
+                f"beatqueue does not support the TLS option {name}. It takes: {', '.join(_TLS_OPTIONS)}."
+            )
+    for name, meanings in _TLS_WORDS.items():
         if isinstance(text := arguments.get(name), str):
-            word = text.strip().lower().removeprefix("ssl.").removeprefix("cert_")
+            word = text.strip().lower().removeprefix("ssl.").removeprefix("tlsversion.").removeprefix("cert_")
             if word not in meanings:
                 raise ConfigurationError(f"{name} is {text!r}. It must be one of: {', '.join(meanings)}.")
             arguments[name] = meanings[word]

@@ -1,4 +1,4 @@
-"""One connection to the server. redis-py opens it; commands then go straight through hiredis."""
+"""One connection to the server. Commands go straight through hiredis."""
 
 import secrets
 import socket
@@ -8,11 +8,11 @@ from typing import Any
 
 import hiredis
 import msgspec
-import redis
 
 from beatqueue.broker.address import Address
-from beatqueue.broker.errors import BrokerError, ServerFull, Unavailable
+from beatqueue.broker.errors import BrokerError, ConfigurationError, ServerFull, Unavailable
 from beatqueue.broker.script import Script
+from beatqueue.broker.sockets import open_socket
 
 type Word = str | bytes | int | float
 
@@ -48,7 +48,6 @@ class Link:
         self.last_send = 0
         self._address = address
         self._on_close = on_close
-        self._connection: Any = None
         self._socket: socket.socket | None = None
 
     @property
@@ -56,7 +55,8 @@ class Link:
         return self._socket is not None
 
     def fileno(self) -> int:
-        return self._open(self.timeout).fileno()
+        assert self._socket is not None
+        return self._socket.fileno()
 
     def call(self, *words: Word) -> Any:
         try:
@@ -102,17 +102,36 @@ class Link:
         if connection is not None:
             if self._on_close is not None:
                 self._on_close(connection.fileno())
-            self._connection.disconnect()
+            connection.close()
 
     def _open(self, timeout: float) -> socket.socket:
         if self._socket is None:
-            self._connection = self._address.connection_pool(self.timeout).make_connection()
-            self._connection.connect()
             self._reader = hiredis.Reader()
-            self._socket = self._connection._sock
+            self._socket = open_socket(self._address, self.timeout)
+            self._log_in()
         if self._socket.gettimeout() != timeout:
             self._socket.settimeout(timeout)
         return self._socket
+
+    def _log_in(self) -> None:
+        address = self._address
+        try:
+            credentials = address.credentials()
+        except ConfigurationError:
+            raise
+        except Exception as error:
+            raise ConnectionError(f"its credential_provider raised {type(error).__name__}") from None
+        commands: list[tuple[Word, ...]] = [("AUTH", *credentials)] if credentials else []
+        if address.db:
+            commands.append(("SELECT", address.db))
+        if name := address.tuning.get("client_name"):
+            commands.append(("CLIENT", "SETNAME", name))
+        for command in commands:
+            self._write(command)
+        for command in commands:
+            if type(reply := self._read()) is hiredis.ReplyError:
+                # An "unknown command" reply quotes the arguments.
+                raise ConnectionError(f"{command[0]!s} was refused: {str(reply).partition(', with args')[0]}")
 
     def _write(self, words: tuple[Word, ...]) -> None:
         connection = self._open(self.timeout)
@@ -137,7 +156,7 @@ class Link:
 
     def _broken(self, error: BaseException) -> BaseException:
         self.close()
-        if not isinstance(error, OSError | redis.RedisError | hiredis.ProtocolError):
+        if not isinstance(error, OSError | hiredis.ProtocolError):
             return error
         problem = f"Cannot reach {self._address}: {str(error).rstrip('.') or 'timed out'}."
         if "CERTIFICATE_VERIFY_FAILED" in problem:

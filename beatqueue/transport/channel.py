@@ -11,7 +11,6 @@ from amqp.protocol import queue_declare_ok_t
 from kombu.exceptions import ChannelError
 from kombu.transport import virtual
 from kombu.transport.base import to_rabbitmq_queue_arguments
-from kombu.transport.redis import PrefixedStrictRedis
 
 from beatqueue.broker import bindings
 from beatqueue.broker.bindings import Binding
@@ -19,6 +18,7 @@ from beatqueue.broker.dead_letters import Death, Reason
 from beatqueue.broker.envelope import new_delivery_tag
 from beatqueue.broker.fetching import Sources
 from beatqueue.transport.batch import Batch
+from beatqueue.transport.client import redis_client
 from beatqueue.transport.errors import as_kombu_errors
 from beatqueue.transport.feed import Feed, Unacked, take_one
 from beatqueue.transport.message import Message
@@ -88,11 +88,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
     @cached_property
     def client(self) -> redis.Redis:
-        """For applications that look at the lists themselves. It adds the key prefix, as stock's does."""
-        pool = self.server.address.connection_pool(None)
-        if self.global_keyprefix:
-            return PrefixedStrictRedis(connection_pool=pool, global_keyprefix=self.global_keyprefix)  # type: ignore[no-any-return]
-        return redis.Redis(connection_pool=pool)
+        return redis_client(self.server.address, self.global_keyprefix)
 
     # Declaring
 

@@ -5,15 +5,17 @@ import math
 import os
 import socket
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from beatqueue.broker.dead_letters import Death, Reason, bury
 from beatqueue.broker.envelope import Summary, summarize
+from beatqueue.broker.errors import Unavailable
 from beatqueue.broker.fetching import Fetched, Haul, Holder, Sources, pop
 from beatqueue.broker.housekeeping import housekeeping_thread
-from beatqueue.broker.leases import Move, Profile, mark_until, serial_of
+from beatqueue.broker.leases import Leases, Move, Profile, mark_until, serial_of
 from beatqueue.broker.server import Server
 from beatqueue.transport.lookout import POLL_SECONDS, Lookout
 from beatqueue.transport.message import Message
@@ -60,8 +62,13 @@ class Unacked:
 
     def close(self) -> None:
         self._stop_renewing()
-        self.requeue(list(self.messages), to_back=False)
-        self.holder.leases.discharge()
+        server, name = self.holder.leases.server, self.holder.leases.holder
+        # Closing must end, in a worker too. What is not put back now runs out by itself.
+        hurried = Server(server.address, server.options, always_hurried=True)
+        self.holder.leases = Leases(hurried, name)
+        with closing(hurried), suppress(Unavailable):
+            self.requeue(list(self.messages), to_back=False)
+            self.holder.leases.discharge()
 
 
 def take_one(channel: Channel, sources: Sources, no_ack: bool) -> tuple[Haul, Message | None]:
