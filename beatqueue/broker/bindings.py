@@ -33,6 +33,17 @@ def bind(server: Server, exchange: str, binding: Binding, expires_seconds: float
     _declare(server, member, sets, [], expires_seconds, {"exchange": exchange, "member": member})
 
 
+def declare_fanout(server: Server, exchange: str) -> None:
+    _declare(server, exchange, [server.keys.fanouts], [], None, None)
+
+
+def is_fanout(server: Server, exchange: str) -> bool:
+    """Stock workers record no type, but the queue of a `Broadcast` shows it by its name."""
+    return bool(server.call("SISMEMBER", server.keys.fanouts, exchange)) or any(
+        binding.queue.startswith("bcast.") for binding in read_bindings(server, exchange)
+    )
+
+
 def unbind(server: Server, exchange: str, binding: Binding) -> None:
     for key in (server.keys.bindings(exchange), server.keys.permanent_bindings(exchange)):
         server.call("SREM", key, server.options.sep.join(binding))

@@ -90,7 +90,7 @@ def bury(
     }
     if if_mark is not None:
         request["mark"] = if_mark
-    if death.notify and summary.task_id:
+    if death.notify and summary.task_id and lane.suffix != NOTICES:
         request["notice"] = str(Stamp(dead=death.reason))
     names = (*leases.keys, *keys.for_box(str(box)), *keys.for_lane(Lane(lane.queue, NOTICES)))
     trimmed = leases.server.run("bury", names, request, msgspec.json.encode(cover))

@@ -42,6 +42,7 @@ class Keys:
         self.control = self.own("control")  # hash: "paused:<queue>" -> 1; "revoked" -> the latest revoke
         self.revoked = self.own("revoked")  # zset: task id or stamp -> when it was revoked
         self.queues = self.own("queues")  # set: lasting queues that were declared
+        self.fanouts = self.own("fanouts")  # set: fanout exchanges that have had a consumer
         self.expiring = self.own("expiring")  # zset: a queue or binding with x-expires -> when it goes
         self.dead_bytes = self.own("dead-bytes")  # hash: box -> the size of its letters
         self.dead_trimmed = self.own("dead-trimmed")  # hash: box -> letters dropped by its bounds

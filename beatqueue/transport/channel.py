@@ -19,6 +19,7 @@ from beatqueue.broker.envelope import new_delivery_tag
 from beatqueue.broker.fetching import Sources
 from beatqueue.transport.batch import Batch
 from beatqueue.transport.client import redis_client
+from beatqueue.transport.control import MAILBOX_SUFFIX
 from beatqueue.transport.errors import as_kombu_errors
 from beatqueue.transport.feed import Feed, Unacked, take_one
 from beatqueue.transport.message import Message
@@ -92,6 +93,12 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
     # Declaring
 
+    def typeof(self, exchange: str, default: str = "direct") -> Any:
+        # Celery declares nothing when it sends to a `Broadcast`, so only the server can tell.
+        if exchange not in self.state.exchanges and bindings.is_fanout(self.server, exchange):
+            self.exchange_declare(exchange, "fanout")
+        return super().typeof(exchange, default)
+
     def prepare_queue_arguments(self, arguments: dict[str, Any], **kwargs: Any) -> Any:
         return to_rabbitmq_queue_arguments(arguments, **kwargs)
 
@@ -116,6 +123,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         exchange = exchange or "amq.direct"
         if self.typeof(exchange).type == "fanout":
             self._topics[queue] = self.server.keys.topic(exchange, (routing_key or "").replace("#", "*"))
+            # Whoever sends events or control commands declares their exchange.
+            if not exchange.endswith((MAILBOX_SUFFIX, "celeryev")):
+                self._declarations.bind_fanout(exchange)
         else:
             self._declarations.bind(exchange, self._binding(queue, exchange, routing_key))
 

@@ -21,6 +21,7 @@ class Declarations:
         self._declared_at: dict[str, float] = {}
         self._bindings: defaultdict[str, set[tuple[str, Binding]]] = defaultdict(set)
         self._tables: defaultdict[str, set[Binding]] = defaultdict(set)
+        self._fanouts: set[str] = set()
         self._consumed: Counter[str] = Counter()
 
     def declare(self, queue: str, lasting: bool, expires_seconds: float | None) -> int:
@@ -37,6 +38,11 @@ class Declarations:
         bindings.bind(self._server, exchange, binding, self._expires.get(binding.queue))
         self._bindings[binding.queue].add((exchange, binding))
         self._tables[exchange].add(binding)
+
+    def bind_fanout(self, exchange: str) -> None:
+        self._fanouts.add(exchange)
+        bindings.declare_fanout(self._server, exchange)
+        self._plan()
 
     def unbind(self, exchange: str, binding: Binding) -> None:
         self._bindings[binding.queue].discard((exchange, binding))
@@ -75,6 +81,8 @@ class Declarations:
         self._plan()
         for queue in [queue for queue in self._consumed if queue in self]:
             self._redeclare(queue)
+        for exchange in self._fanouts:
+            bindings.declare_fanout(self._server, exchange)
         return False
 
     def _plan(self) -> None:

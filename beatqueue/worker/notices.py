@@ -3,12 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context
 from celery.exceptions import InvalidTaskError, NotRegistered, Reject, WorkerLostError
 
 from beatqueue.broker.dead_letters import Reason
+from beatqueue.broker.envelope import STAMP_KEY, Stamp, Summary
 from beatqueue.transport.message import Message
 
 
@@ -45,6 +47,13 @@ def announce_death(consumer: Any, message: Message) -> None:
         )
     if consumer.event_dispatcher:
         consumer.event_dispatcher.send("task-failed", uuid=request.id, exception=repr(error))
+
+
+def bare_notice(summary: Summary) -> bytes:
+    """Stands in for the notice of a message that cannot be read."""
+    headers = {"id": summary.task_id, "task": summary.task}
+    stamp = summary.stamp if summary.stamp.dead else Stamp(dead=Reason.INVALID)
+    return msgspec.json.encode({STAMP_KEY: stamp, "headers": headers, "properties": {}})
 
 
 def _request_of(message: Message) -> Any:

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from beatqueue.broker.dead_letters import Death, Reason
 from beatqueue.broker.envelope import Stamp
 from beatqueue.broker.journal import Progress
+from beatqueue.broker.keys import NOTICES
+from beatqueue.broker.leases import lane_of
 from beatqueue.transport.channel import Channel
 from beatqueue.worker.delivery import Delivery, TaskMessage
-from beatqueue.worker.notices import announce_death
+from beatqueue.worker.notices import announce_death, bare_notice
 from beatqueue.worker.outcomes import Outcomes
 from beatqueue.worker.revokes import Revokes
 
@@ -51,8 +53,10 @@ class Receiver:
         try:
             message = TaskMessage(delivery.raw, channel)
         except Exception as error:
-            self._outcomes.bury(delivery, Death(Reason.INVALID, f"It is not a Celery message: {error}"))
-            return True
+            if lane_of(delivery.token).suffix != NOTICES:
+                self._outcomes.bury(delivery, Death(Reason.INVALID, f"It is not a Celery message: {error}"))
+                return True
+            message = TaskMessage(bare_notice(delivery.summary()), channel)
         message.delivery, delivery.stamp = delivery, message.stamp
         message.accept = self._consumer.task_consumer.accept
         parked_before = len(self._to_park)

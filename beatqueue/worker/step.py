@@ -7,7 +7,8 @@ import sys
 from typing import Any
 
 from celery import bootsteps, signals
-from celery.exceptions import WorkerShutdown
+from celery.exceptions import WorkerShutdown, WorkerTerminate
+from celery.platforms import EX_FAILURE
 
 from beatqueue.broker.durability import enforce
 from beatqueue.broker.errors import BrokerError, UnsafeServer
@@ -49,6 +50,8 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
         waits_at_start = conf.broker_connection_retry if on_startup is None else on_startup
         patience.workers[self] = lambda: waits_at_start or self._has_started or os.getpid() != self._pid
         self._hear_of_shutdown(consumer.controller)
+        if self._intake.dispatcher.watch.is_solo or self._intake.dispatcher.watch.has_threads:
+            consumer.cancel_active_requests = self._cancel_in_process
 
     def start(self, consumer: Any) -> None:
         if not self._has_started:
@@ -120,6 +123,12 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
         if sender == self._hostname:
             self._intake.dispatcher.is_open = False
             self._journal.begin_shutdown()
+
+    def _cancel_in_process(self) -> None:
+        """On these pools Celery's cold stop raises `NotImplementedError`, which on solo fails the task."""
+        watch = self._intake.dispatcher.watch
+        if watch.is_solo and watch.running:
+            raise WorkerTerminate(EX_FAILURE)
 
     def _spare_jobs_from_flush(self, pool: Any) -> None:
         """On a stop or a reconnect, Celery forgets every job that a child has not confirmed yet."""

@@ -9,8 +9,13 @@ from itertools import count
 from celery import _state
 from kombu import pools
 
+from beatqueue.broker import dead_letters
+from beatqueue.broker.leases import Leases, all_holders
+from beatqueue.broker.server import Server
 from beatqueue.testing.process import Process
 from beatqueue.testing.waiting import wait_for
+
+POOLS = ["prefork", "solo", "threads", "gevent"]
 
 HEADER = '''\
 import json, os, signal, time
@@ -90,6 +95,23 @@ class Project:
         wait_for(lambda: len(self.records(name)) >= at_least, f"{at_least} {name!r} records", **options)
         return self.records(name)
 
+    @property
+    def server(self):
+        return self.shop.app.connection().transport.server
+
+    def dead(self):
+        """The dead letters, oldest first."""
+        boxes = dead_letters.boxes(self.server)
+        return sorted(letter for box in boxes for letter in dead_letters.read_letters(self.server, box))
+
+    def wait_for_dead(self, at_least=1):
+        """Return the reason of each dead letter, by task id."""
+        wait_for(lambda: len(self.dead()) >= at_least, f"{at_least} dead letters")
+        return {letter.cover.task_id: letter.box.reason for letter in self.dead()}
+
+    def leased(self):
+        return sum(len(Leases(self.server, holder).tokens()) for holder in all_holders(self.server))
+
     def open(self, gate):
         (self.directory / f"{gate}.gate").touch()
 
@@ -100,6 +122,7 @@ class Project:
         if self.shop is not None:
             self.shop.app.close()
             pools.reset()
+            Server.close_shared()
             # Celery gives every task it has seen to every later app.
             _state._on_app_finalizers.intersection_update(self._shared_tasks)
             sys.modules.pop("shop", None)

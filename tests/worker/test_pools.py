@@ -1,7 +1,7 @@
 import pytest
 from celery import chord, group
 
-POOLS = ["prefork", "solo", "threads", "gevent"]
+from tests.support.project import POOLS
 
 SHOP = """
 @app.task
