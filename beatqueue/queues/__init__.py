@@ -1,0 +1,1 @@
+"""Seeing and changing what the broker holds. `Queues` is the way in."""

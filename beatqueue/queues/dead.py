@@ -1,0 +1,105 @@
+"""Reading dead letters."""
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import batched
+
+from beatqueue.broker import dead_letters
+from beatqueue.broker.dead_letters import Box, Letter
+from beatqueue.broker.envelope import summarize
+from beatqueue.broker.server import Server
+from beatqueue.queues.filters import DeadFilter
+from beatqueue.queues.records import DeadLetter, ErrorGroup, moment
+
+LETTERS_PER_CALL = 100
+_WORD_WITH_A_DIGIT = re.compile(
+    r"\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|\b(?:0x)?[a-f]*\d[\da-f]*\b|\d+"
+)
+
+
+def select(server: Server, where: DeadFilter) -> Iterator[Letter]:
+    """Newest first."""
+    letters = heapq.merge(
+        *(dead_letters.read_letters(server, box) for box in _boxes(server, where)), reverse=True
+    )
+    error = (where.error or "").casefold()
+    for letter in letters:
+        cover = letter.cover
+        named = where.ids is None or letter.id in where.ids or cover.task_id in where.ids
+        if named and where.admits(cover.task, letter.died) and error in cover.error.casefold():
+            yield letter
+
+
+def count(server: Server, where: DeadFilter) -> int:
+    if where == DeadFilter(queue=where.queue, reason=where.reason):
+        return sum(dead_letters.count_letters(server, box) for box in _boxes(server, where))
+    return sum(1 for _ in select(server, where))
+
+
+def describe(server: Server, letters: Iterable[Letter]) -> Iterator[DeadLetter]:
+    for letter, message in with_messages(server, letters):
+        cover, summary = letter.cover, summarize(message)
+        yield DeadLetter(
+            id=letter.id,
+            task_id=cover.task_id,
+            task=cover.task,
+            queue=letter.box.queue,
+            reason=letter.box.reason,
+            error=cover.error,
+            traceback=cover.traceback,
+            worker=cover.worker,
+            died_at=moment(letter.died),
+            args=summary.args,
+            kwargs=summary.kwargs,
+        )
+
+
+def with_messages(server: Server, letters: Iterable[Letter]) -> Iterator[tuple[Letter, bytes]]:
+    """A letter that has gone meanwhile is left out."""
+    for page in batched(letters, LETTERS_PER_CALL, strict=False):
+        messages: dict[Letter, bytes | None] = {}
+        for box, some in by_box(page).items():
+            fields = (f"{letter.id}:message" for letter in some)
+            messages.update(
+                zip(some, server.call("HMGET", server.keys.dead_letters(str(box)), *fields), strict=True)
+            )
+        yield from ((letter, message) for letter in page if (message := messages[letter]) is not None)
+
+
+def by_box(letters: Iterable[Letter]) -> dict[Box, list[Letter]]:
+    boxes = defaultdict(list)
+    for letter in letters:
+        boxes[letter.box].append(letter)
+    return boxes
+
+
+def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
+    """`letters` are newest first. The largest group comes first."""
+    groups = defaultdict(list)
+    for letter in letters:
+        cover = letter.cover
+        shape = _WORD_WITH_A_DIGIT.sub("#", cover.error.removeprefix(cover.worker))
+        groups[cover.task, letter.box.reason, shape].append(letter)
+    return [
+        ErrorGroup(
+            count=len(group),
+            task=group[0].cover.task,
+            reason=group[0].box.reason,
+            queues=tuple(sorted({letter.box.queue for letter in group})),
+            first_at=moment(group[-1].died),
+            last_at=moment(group[0].died),
+            error=group[0].cover.error,
+            letter_id=group[0].id,
+        )
+        for group in sorted(groups.values(), key=len, reverse=True)
+    ]
+
+
+def _boxes(server: Server, where: DeadFilter) -> list[Box]:
+    return [
+        box
+        for box in dead_letters.boxes(server)
+        if where.queue in (None, box.queue) and where.reason in (None, box.reason)
+    ]

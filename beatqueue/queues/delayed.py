@@ -1,0 +1,89 @@
+"""Tasks that wait on the server for their time."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+from beatqueue.broker import interventions, revokes
+from beatqueue.broker.delays import Delayed, count_delayed, read_delayed, waiting_lanes
+from beatqueue.broker.envelope import summarize
+from beatqueue.broker.keys import Lane
+from beatqueue.broker.rewriting import LONG_AGO, with_fields
+from beatqueue.broker.search import search_delayed
+from beatqueue.broker.server import Server
+from beatqueue.queues.filters import TaskFilter
+from beatqueue.queues.records import DelayedTask, moment, server_time
+
+type Entry = tuple[Lane, str]
+
+
+def select(server: Server, where: TaskFilter) -> Iterator[Delayed]:
+    """Soonest first."""
+    lanes = _lanes(server, where)
+    found: Iterable[Delayed]
+    if where.ids is None:
+        found = read_delayed(server, lanes)
+    else:
+        found = sorted(item for lane in lanes for item in search_delayed(server, lane, where.ids))
+    if (until := where.until) is not None:
+        found = takewhile(lambda item: item.due <= server_time(until), found)
+    for item in found:
+        if where.admits(None if where.task is None else summarize(item.message).task, item.due):
+            yield item
+
+
+def count(server: Server, where: TaskFilter) -> int:
+    if where == TaskFilter(queue=where.queue):
+        return sum(count_delayed(server, lane) for lane in _lanes(server, where))
+    return sum(1 for _ in select(server, where))
+
+
+def describe(item: Delayed) -> DelayedTask:
+    summary = summarize(item.message)
+    return DelayedTask(
+        task_id=summary.task_id,
+        task=summary.task,
+        queue=item.lane.queue,
+        due_at=moment(item.due),
+        sent_at=summary.sent_at,
+        args=summary.args,
+        kwargs=summary.kwargs,
+    )
+
+
+def run_now(server: Server, entries: Sequence[Entry]) -> int:
+    return _release(server, _reread(server, entries), eta=None)
+
+
+def cancel(server: Server, entries: Sequence[Entry]) -> int:
+    """A worker must still get each task, to store its state, fail its chord and send its signals.
+
+    The message itself is made to expire. So the cancel also holds on a stock worker, and
+    after the server has forgotten the revoke.
+    """
+    items = _reread(server, entries)
+    revokes.remember(server, filter(None, (summarize(item.message).task_id for item in items)))
+    return _release(server, items, eta=None, expires=LONG_AGO)
+
+
+def _reread(server: Server, entries: Sequence[Entry]) -> list[Delayed]:
+    by_lane = defaultdict(list)
+    for lane, entry in entries:
+        by_lane[lane].append(entry)
+    return [
+        Delayed(0, lane, entry, message)
+        for lane, names in by_lane.items()
+        for entry, message in zip(names, server.call("HMGET", server.keys.parked(lane), *names), strict=True)
+        if message is not None
+    ]
+
+
+def _release(server: Server, items: Sequence[Delayed], **fields: object) -> int:
+    by_lane = defaultdict(list)
+    for item in items:
+        by_lane[item.lane].append((item, with_fields(item.message, **fields)))
+    return sum(interventions.release(server, lane, replacements) for lane, replacements in by_lane.items())
+
+
+def _lanes(server: Server, where: TaskFilter) -> list[Lane]:
+    return [lane for lane in waiting_lanes(server) if where.queue in (None, lane.queue)]

@@ -1,0 +1,65 @@
+"""How much each queue holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from beatqueue.broker import census, dead_letters
+from beatqueue.broker.delays import waiting_lanes
+from beatqueue.broker.envelope import Summary
+from beatqueue.broker.keys import NOTICES
+from beatqueue.broker.leases import Leases, all_holders, lane_of
+from beatqueue.broker.server import Server
+from beatqueue.queues.records import Depth, State, moment
+
+
+def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    ready_since: defaultdict[str, list[datetime]] = defaultdict(list)
+    now = server.now()
+
+    lanes = {lane for queue in queues for lane in server.keys.lanes(queue)}
+    for lane, measure in census.measure(server, lanes.union(waiting_lanes(server))):
+        counts[lane.queue].update(ready=measure.ready, delayed=measure.delayed)
+        ready_since[lane.queue] += filter(None, (_ready_since(task, moment(now)) for task in measure.front))
+    for holder, deadline in all_holders(server).items():
+        leases = Leases(server, holder)
+        marks = leases.marks()
+        for token in leases.tokens():
+            if (lane := lane_of(token)).suffix != NOTICES:
+                counts[lane.queue][state_of_lease(deadline > now, token in marks)] += 1
+        for queue in leases.profile().queues if deadline > now else ():
+            counts[queue]["consumers"] += 1
+    for box in dead_letters.boxes(server):
+        counts[box.queue]["dead"] += dead_letters.count_letters(server, box)
+
+    held_by_stock, trimmed = census.count_held_by_stock(server), dead_letters.count_trimmed(server)
+    paused = census.paused_queues(server)
+    return [
+        Depth(
+            queue=queue,
+            ready=counts[queue]["ready"],
+            delayed=counts[queue]["delayed"],
+            running=counts[queue]["running"],
+            prefetched=counts[queue]["prefetched"] + held_by_stock[queue],
+            orphaned=counts[queue]["orphaned"],
+            dead=counts[queue]["dead"],
+            trimmed=trimmed[queue],
+            oldest_age=max(moment(now) - min(since), timedelta()) if (since := ready_since[queue]) else None,
+            consumers=counts[queue]["consumers"],
+            paused=queue in paused,
+        )
+        for queue in queues
+    ]
+
+
+def state_of_lease(holder_lives: bool, marked: bool) -> State:
+    if not holder_lives:
+        return "orphaned"
+    return "running" if marked else "prefetched"
+
+
+def _ready_since(task: Summary, now: datetime) -> datetime | None:
+    if task.eta is None:
+        return task.sent_at
+    return max(task.eta, task.sent_at or task.eta) if task.eta <= now else None

@@ -1,0 +1,213 @@
+"""`Queues`: what the command line, the API and scripts use."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import batched, islice
+from typing import TYPE_CHECKING, Any, Self
+
+from beatqueue.broker import bindings, census, dead_letters, interventions
+from beatqueue.broker.dead_letters import Box, Letter
+from beatqueue.queues import dead, delayed, replaying
+from beatqueue.queues.connection import has_switched, open_server
+from beatqueue.queues.delayed import Entry
+from beatqueue.queues.depths import read_depths
+from beatqueue.queues.errors import NotSwitched
+from beatqueue.queues.filters import DeadFilter, TaskFilter, spellings_of
+from beatqueue.queues.finding import locate
+from beatqueue.queues.names import Names
+from beatqueue.queues.records import DeadLetter, DelayedTask, Depth, ErrorGroup, Progress, Whereabouts, moment
+from beatqueue.transport.errors import as_kombu_errors
+
+if TYPE_CHECKING:
+    from beatqueue.queues.rollback import Rollback
+
+CHANGES_PER_CALL = 100
+
+
+def _unreported(done: int, total: int) -> None:
+    pass
+
+
+class Queues:
+    """The queues of a Celery app whose broker is Valkey or Redis, on our transport or on stock's.
+
+    If the server is away, every method raises kombu's `OperationalError` within `publish_timeout`.
+    Nothing is a snapshot: workers go on while it is read. `where` is a filter, or one id.
+    """
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._server = open_server(app)
+        self._names = Names(app, self._server)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @as_kombu_errors
+    def now(self) -> datetime:
+        """The server's clock, which all the times here are on."""
+        return moment(self._server.now())
+
+    # Queues
+
+    @as_kombu_errors
+    def depths(self) -> list[Depth]:
+        return read_depths(self._server, self._names.all())
+
+    @as_kombu_errors
+    def depth(self, queue: str) -> Depth:
+        return read_depths(self._server, [self._names.require(queue)])[0]
+
+    @as_kombu_errors
+    def pause(self, queue: str) -> None:
+        """Workers fetch no more from it, but finish what they hold. Stock workers take no notice."""
+        queue = self._names.require(queue)
+        if not has_switched(self._app) and queue not in census.declared_queues(self._server):
+            raise NotSwitched(
+                f"{queue!r} was not paused, since stock workers would take no notice. Set broker_transport "
+                "to 'beatqueue:Transport', or use `celery control cancel_consumer`."
+            )
+        interventions.set_paused(self._server, queue, True)
+
+    @as_kombu_errors
+    def resume(self, queue: str) -> None:
+        interventions.set_paused(self._server, self._names.require(queue), False)
+
+    @as_kombu_errors
+    def purge(self, queue: str) -> int:
+        """Delete its ready and delayed tasks. What workers hold, and dead letters, stay."""
+        return bindings.purge(self._server, self._names.require(queue))
+
+    # Dead letters
+
+    @as_kombu_errors
+    def dead(
+        self, where: DeadFilter | str | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> list[DeadLetter]:
+        """Newest first."""
+        letters = dead.select(self._server, self._filter(DeadFilter, where))
+        return list(dead.describe(self._server, _page(letters, limit, offset)))
+
+    @as_kombu_errors
+    def count_dead(self, where: DeadFilter | str | None = None) -> int:
+        return dead.count(self._server, self._filter(DeadFilter, where))
+
+    @as_kombu_errors
+    def dead_by_error(self, where: DeadFilter | None = None) -> list[ErrorGroup]:
+        """The largest group first."""
+        return dead.group_by_error(dead.select(self._server, self._filter(DeadFilter, where)))
+
+    @as_kombu_errors
+    def raw_message(self, letter: DeadLetter) -> bytes | None:
+        """The whole message, in which nothing is masked. None if the letter has gone."""
+        return dead_letters.read_message(self._server, Box(letter.reason, letter.queue), letter.id)
+
+    @as_kombu_errors
+    def replay(self, where: DeadFilter | str, progress: Progress = _unreported) -> int:
+        """Queue them again, oldest first, under the same task ids and with all their retries.
+
+        A stored failure, a past `expires` and an earlier revoke are cleared. A chord that has
+        failed stays failed.
+        """
+        letters = self._letters(where)
+        return _in_steps(letters, lambda some: replaying.replay(self._app, self._server, some), progress)
+
+    @as_kombu_errors
+    def delete_dead(self, where: DeadFilter | str, progress: Progress = _unreported) -> int:
+        def delete(letters: Sequence[Letter]) -> int:
+            return sum(
+                dead_letters.delete(self._server, box, [letter.id for letter in some])
+                for box, some in dead.by_box(letters).items()
+            )
+
+        return _in_steps(self._letters(where), delete, progress)
+
+    # Delayed tasks
+
+    @as_kombu_errors
+    def delayed(
+        self, where: TaskFilter | str | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> list[DelayedTask]:
+        """Those that wait on the server, soonest first."""
+        found = delayed.select(self._server, self._filter(TaskFilter, where))
+        return [delayed.describe(item) for item in _page(found, limit, offset)]
+
+    @as_kombu_errors
+    def count_delayed(self, where: TaskFilter | str | None = None) -> int:
+        return delayed.count(self._server, self._filter(TaskFilter, where))
+
+    @as_kombu_errors
+    def run_now(self, where: TaskFilter | str, progress: Progress = _unreported) -> int:
+        """Put delayed tasks at the front of their queues."""
+        return _in_steps(self._entries(where), lambda some: delayed.run_now(self._server, some), progress)
+
+    @as_kombu_errors
+    def cancel(self, where: TaskFilter | str, progress: Progress = _unreported) -> int:
+        """Revoke delayed tasks. The next worker of their queue stores their state as REVOKED."""
+        return _in_steps(self._entries(where), lambda some: delayed.cancel(self._server, some), progress)
+
+    # The whole broker
+
+    @as_kombu_errors
+    def find(self, task_id: str) -> Whereabouts:
+        """Reads every ready message on the server, a page at a time."""
+        if not (task_id := str(task_id)).strip():
+            raise ValueError("The task id is empty.")
+        queues = self._names.all()
+        for spelling in sorted(spellings_of(task_id), reverse=True):
+            if found := locate(self._app, self._server, queues, spelling):
+                break
+        return found
+
+    @as_kombu_errors
+    def rollback(self, *, dry_run: bool = False, progress: Progress = _unreported) -> Rollback:
+        """Return delayed and orphaned tasks to stock's lists. May wait one lease. Safe to repeat."""
+        # It loads Celery's worker, which nothing else here needs.
+        from beatqueue.queues.rollback import roll_back
+
+        return roll_back(self._app, self._server, self._names.all(), dry_run, progress)
+
+    def _filter[F: TaskFilter](self, kind: type[F], where: F | str | None) -> F:
+        if where is None:
+            return kind()
+        if not isinstance(where, TaskFilter):
+            return kind(ids=[str(where)])
+        if type(where) is not kind:
+            raise TypeError(f"This takes a {kind.__name__}, not a {type(where).__name__}.")
+        return where if where.queue is None else replace(where, queue=self._names.require(where.queue))
+
+    def _letters(self, where: DeadFilter | str) -> list[Letter]:
+        return list(dead.select(self._server, self._filter(DeadFilter, _given(where))))[::-1]
+
+    def _entries(self, where: TaskFilter | str) -> list[Entry]:
+        found = delayed.select(self._server, self._filter(TaskFilter, _given(where)))
+        return [(item.lane, item.entry) for item in found]
+
+
+def _given[T](where: T | None) -> T:
+    """A missing id, such as that of an invalid message, must not mean all."""
+    if where is None:
+        raise TypeError("Give an id or a filter. An empty filter matches everything.")
+    return where
+
+
+def _page[T](items: Iterable[T], limit: int | None, offset: int) -> Iterable[T]:
+    if offset < 0 or (limit or 0) < 0:
+        raise ValueError("limit and offset cannot be negative.")
+    return islice(items, offset, None if limit is None else offset + limit)
+
+
+def _in_steps[T](items: Sequence[T], change: Callable[[Sequence[T]], int], progress: Progress) -> int:
+    changed = done = 0
+    for some in batched(items, CHANGES_PER_CALL, strict=False):
+        changed += change(some)
+        done += len(some)
+        progress(done, len(items))
+    return changed

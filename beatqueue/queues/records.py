@@ -1,0 +1,115 @@
+"""What `Queues` returns. Times are in UTC, and arguments are the sender's masked `argsrepr`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+# Called with how many are done, and how many there are.
+type Progress = Callable[[int, int], None]
+type State = Literal["ready", "delayed", "prefetched", "running", "orphaned", "held-by-stock", "dead"]
+
+
+@dataclass(frozen=True, slots=True)
+class Depth:
+    queue: str
+    ready: int
+    delayed: int
+    running: int
+    # Fetched and not started. It includes all that stock workers hold, since they do not tell.
+    prefetched: int
+    # Held by a worker whose lease has run out, until another worker or a scheduler recovers it.
+    orphaned: int
+    dead: int
+    # Dead letters that their bounds have dropped, ever.
+    trimmed: int
+    # How long the oldest ready task has been ready. Stock producers do not record it.
+    oldest_age: timedelta | None
+    # Live beatqueue consumers. Stock workers leave no trace on the server.
+    consumers: int
+    paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    # Unlike a task id, which an invalid message lacks, it is unique.
+    id: str
+    task_id: str | None
+    task: str | None
+    queue: str
+    reason: str
+    error: str
+    traceback: str
+    worker: str
+    died_at: datetime
+    args: str | None
+    kwargs: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorGroup:
+    """Dead letters of one task whose errors differ only in numbers and ids."""
+
+    count: int
+    task: str | None
+    reason: str
+    queues: tuple[str, ...]
+    first_at: datetime
+    last_at: datetime
+    # These are of the latest letter.
+    error: str
+    letter_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class DelayedTask:
+    task_id: str | None
+    task: str | None
+    queue: str
+    due_at: datetime
+    sent_at: datetime | None
+    args: str | None
+    kwargs: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One message of a task."""
+
+    state: State
+    queue: str
+    task: str | None
+    args: str | None
+    kwargs: str | None
+    sent_at: datetime | None = None
+    due_at: datetime | None = None
+    worker: str | None = None
+    letter: DeadLetter | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Whereabouts:
+    """False if nothing is known of the task."""
+
+    task_id: str
+    sightings: tuple[Sighting, ...]
+    revoked_at: datetime | None
+    # The result backend's state, if it has one that can be read without unpickling.
+    result: str | None
+
+    def __bool__(self) -> bool:
+        return bool(self.sightings or self.revoked_at or self.result)
+
+
+def moment(server_time: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=min(server_time, _LATEST))
+
+
+def server_time(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+# An ETA may be the last moment of year 9999, which no time zone to the east can show.
+_LATEST = server_time(datetime(9999, 12, 30, tzinfo=UTC))
