@@ -1,7 +1,11 @@
 """The private parts of Celery that changing an app's defaults cannot avoid."""
 
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any
+
+from celery import Celery, group
+from celery.fixups.django import DjangoFixup
 
 
 def when_configured(app: Any, act: Callable[[Any], None]) -> None:
@@ -26,10 +30,25 @@ def replace_defaults(app: Any, values: Mapping[str, Any]) -> None:
     defaults = app.conf.maps[-1]
     for name, value in values.items():
         # An app with upper-case settings also has upper-case defaults.
-        defaults[next(key for key in app.conf._to_keys(name) if key in defaults)] = value
+        defaults[next(key for key in _spellings(app.conf, name) if key in defaults)] = value
 
 
 def is_set(app: Any, name: str) -> bool:
     """Whether the user gave this setting, under any of its spellings."""
     conf = app.conf.finalize()
-    return any(key in given for given in conf.maps[:-1] for key in conf._to_keys(name))
+    return any(key in given for given in conf.maps[:-1] for key in _spellings(conf, name))
+
+
+def keep_django_task(app: Any) -> None:
+    """Celery 5.6 takes any subclass of `Celery` to have chosen its own task class."""
+    if app.task_cls is Celery.task_cls and any(isinstance(fixup, DjangoFixup) for fixup in app._fixups):
+        app.task_cls = "celery.contrib.django.task:DjangoTask"
+
+
+def sends_a_group(frame: FrameType) -> bool:
+    """Whether this is the loop that sends a group's members, around which Celery has no hook."""
+    return frame.f_code is group._apply_tasks.__code__
+
+
+def _spellings(conf: Any, name: str) -> tuple[str, ...]:
+    return (*conf._to_keys(name), *(convert(name) for convert in conf._keys))

@@ -1,9 +1,12 @@
 """The private parts of Celery that `@task` cannot avoid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from celery import _state
+from kombu import serialization
+from kombu.utils import json
 
 
 def for_every_app(register: Callable[[Any], object]) -> None:
@@ -22,6 +25,41 @@ def current_app() -> Any:
 
 def has_queue_selection(app: Any) -> bool:
     return app.amqp.queues._consume_from is not None
+
+
+def default_options(task: Any) -> dict[str, Any]:
+    """What `apply_async` passes on when it is given no options."""
+    return {**task._get_exec_options(), "ignore_result": task.ignore_result}
+
+
+def json_is_kombus() -> bool:
+    return serialization.registry._encoders["json"].encoder is json.dumps
+
+
+def batch_of(producer: Any) -> Any:
+    """The batch on the producer's channel, if any. `producer.channel` would connect."""
+    channel = producer._channel
+    return vars(channel).get("batch") if channel is not None else None
+
+
+def as_operational_errors(producer: Any) -> Any:
+    """The context in which Celery publishes."""
+    return producer.connection._reraise_as_library_errors()
+
+
+@contextmanager
+def as_part_of(task: Any, request: Any) -> Iterator[None]:
+    """Make another thread's running task, if there is one, the current task of this thread."""
+    if task is None:
+        yield
+        return
+    _state.push_current_task(task)
+    task.request_stack.push(request)
+    try:
+        yield
+    finally:
+        task.request_stack.pop()
+        _state.pop_current_task()
 
 
 class ConvertsResult:

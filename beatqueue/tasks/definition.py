@@ -68,6 +68,7 @@ class Definition:
         adds_arguments = base.apply_async is not Task.apply_async and not self._schema.injected
         attributes = class_attributes(self._options, base)
         attributes |= {"beatqueue_schema": self._schema, "beatqueue_base_adds_arguments": adds_arguments}
+        attributes["beatqueue_base"] = base
         configured = types.new_class(
             "ConfiguredTask",
             (base, AfterBase) if adds_arguments else (base,),

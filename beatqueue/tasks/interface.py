@@ -1,6 +1,6 @@
 """What a type checker sees of a `@task`. Celery's own classes carry no annotations."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Concatenate, Protocol, overload
 
 
@@ -20,6 +20,12 @@ class TypedTask[**P, Returned, R](Protocol):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned: ...
 
     def delay(self, *args: P.args, **kwargs: P.kwargs) -> Result[R]: ...
+
+    async def adelay(self, *args: P.args, **kwargs: P.kwargs) -> Result[R]: ...
+
+    def delay_many(
+        self, calls: Iterable[tuple[Any, ...] | list[Any]], /, **options: Any
+    ) -> Sequence[Result[R]]: ...
 
     def si(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 

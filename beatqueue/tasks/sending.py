@@ -17,6 +17,8 @@ from beatqueue.tasks.payload.partial import write_or_keep, write_partial
 from beatqueue.tasks.payload.plain import is_plain
 from beatqueue.tasks.payload.problems import MASK, Misfit, Problem
 from beatqueue.tasks.payload.schema import Schema
+from beatqueue.tasks.publish.awaiting import send_from_a_thread
+from beatqueue.tasks.publish.bulk import BulkSend
 
 ALL_MASKED = {"argsrepr": f"({MASK})", "kwargsrepr": f"{{{MASK}}}"}
 
@@ -51,6 +53,24 @@ class Sending:
                 options.setdefault("argsrepr", saferepr(shown_args, self.app.amqp.argsrepr_maxsize))
                 options.setdefault("kwargsrepr", saferepr(shown_kwargs, self.app.amqp.kwargsrepr_maxsize))
         return super().apply_async(args, kwargs, *positional, **options)  # type: ignore[misc]
+
+    def delay_many(self, calls: Iterable[Any], /, **options: Any) -> Sequence[Any]:
+        """Send one task for each tuple of arguments, in batches. `options` are those of `apply_async`.
+
+        An exception has the attributes `sent` and `in_doubt`: the handles of the calls that were sent,
+        and of those after them that may have been.
+        """
+        return BulkSend(self, options).run(calls)
+
+    async def adelay(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`delay`, without blocking the event loop."""
+        return await send_from_a_thread(self, args, kwargs)
+
+    @property
+    def beatqueue_varies_by_call(self) -> bool:
+        """Whether `apply_async` does more for a call than to check it."""
+        shadow_name = type(self).shadow_name  # type: ignore[attr-defined]
+        return self.beatqueue_schema.sent.has_secrets or shadow_name is not Task.shadow_name
 
     def signature(self, *args: Any, **kwargs: Any) -> Any:
         signature = super().signature(*args, **kwargs)  # type: ignore[misc]

@@ -5,6 +5,7 @@ from binascii import b2a_base64
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import msgspec
 from kombu.utils import json
 
 from beatqueue.broker import bindings, sending
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
     from beatqueue.transport.channel import Channel
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode_plain = msgspec.json.Encoder().encode
 
 
-def encode_message(message: dict[str, Any], base64: bool = True) -> bytes:
-    """`message` is as `Channel.prepare_message` made it."""
+def encode_message(message: dict[str, Any], base64: bool = True, plain: bool = False) -> bytes:
+    """`message` is as `Channel.prepare_message` made it. With `plain`, it holds only JSON's own types."""
     message["properties"]["body_encoding"] = "base64" if base64 else "utf-8"
     if not base64:
         return str(_encode(message)).encode()
@@ -30,7 +32,7 @@ def encode_message(message: dict[str, Any], base64: bool = True) -> bytes:
     rest = message.copy()
     body = rest.pop("body")
     encoded = b2a_base64(body.encode() if isinstance(body, str) else body, newline=False)
-    return b'{"body":"%b",%b' % (encoded, _encode(rest)[1:].encode())
+    return b'{"body":"%b",%b' % (encoded, (_encode_plain(rest) if plain else _encode(rest).encode())[1:])
 
 
 class Publisher:
@@ -39,24 +41,26 @@ class Publisher:
 
     def __init__(self, channel: Channel, declarations: Declarations) -> None:
         self._channel = channel
-        self._server = channel.server
+        self.server = channel.server
         self._declarations = declarations
 
     @as_kombu_errors
-    def address(self, message: dict[str, Any], exchange: str, routing_key: str) -> list[Outgoing]:
+    def address(
+        self, message: dict[str, Any], exchange: str, routing_key: str, plain: bool = False
+    ) -> list[Outgoing]:
         """Encode a message, and work out where its copies go."""
-        properties, headers, keys = message["properties"], message["headers"], self._server.keys
+        properties, headers, keys = message["properties"], message["headers"], self.server.keys
         properties["delivery_tag"] = new_delivery_tag()
         properties["delivery_info"].update(exchange=exchange, routing_key=routing_key)
-        raw = encode_message(message, self._channel.body_encoding == "base64")
+        raw = encode_message(message, self._channel.body_encoding == "base64", plain)
         sending.check_size(raw)
         if exchange and self._channel.typeof(exchange).type == "fanout":
             if exchange.endswith(MAILBOX_SUFFIX):
-                store_if_revoke(self._server, message)
+                store_if_revoke(self.server, message)
             return [Outgoing(keys.topic(exchange, routing_key), raw)]
 
         delay, task_id = 0.0, ""
-        if headers.get("eta") and self._server.options.server_side_delays and (eta := eta_of(headers)):
+        if headers.get("eta") and self.server.options.server_side_delays and (eta := eta_of(headers)):
             # Relative, so that it does not matter whether the server's clock agrees with ours.
             delay, task_id = eta.timestamp() - time.time(), str(headers.get("id", ""))
         priority = priority_of(properties)
@@ -67,10 +71,10 @@ class Publisher:
         return outgoing
 
     @as_kombu_errors
-    def send(self, outgoing: Sequence[Outgoing]) -> None:
+    def send(self, outgoing: Sequence[Outgoing], may_overfill: bool = True) -> None:
         # Control commands are not stored, and are how people get a full server out of trouble.
         when_full = isinstance(outgoing[0].destination, str) and len(outgoing) == 1
-        sending.send(self._server, outgoing, when_full or Publisher.may_overfill())
+        sending.send(self.server, outgoing, when_full or (may_overfill and Publisher.may_overfill()))
 
     def _route(self, exchange: str, routing_key: str, headers: dict[str, Any]) -> set[str]:
         if queues := bindings.route(self._declarations.table(exchange), routing_key):

@@ -1,17 +1,24 @@
 """Senders fail fast, and workers wait."""
 
+import gc
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import celery
 import pytest
 from celery import chord
+from kombu import pools
 from kombu.exceptions import OperationalError
 
 from beatqueue.app.app import Celery
 from beatqueue.app.defaults import Process
 from beatqueue.testing.waiting import wait_for
+from tests.tasks.isolation import own_apps
+
+# Celery has no way to close the result backend of a thread that has ended.
+pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 THREADS = 50
 PUBLISH_TIMEOUT = 1
@@ -29,6 +36,12 @@ FAULTS = {
 @pytest.fixture(autouse=True)
 def _not_a_worker(monkeypatch):
     monkeypatch.setattr(Process, "is_worker", False)
+    with own_apps():
+        yield
+    # Lets go of an app that the test made current.
+    celery.Celery(set_as_current=True).close()
+    pools.reset()
+    gc.collect()
 
 
 def make_task(valkey, **settings):
