@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from celery import _state
+from celery.local import Proxy
 from kombu import serialization
 from kombu.utils import json
 
@@ -21,6 +22,11 @@ def for_every_app(register: Callable[[Any], object]) -> None:
 def current_app() -> Any:
     """What `celery.current_app` stands for, without the cost of a proxy."""
     return _state.get_current_app()
+
+
+def any_task_is_running() -> bool:
+    """In any thread. Ten times quicker than asking for this thread's."""
+    return bool(_state._task_stack._local.__storage__)
 
 
 def has_queue_selection(app: Any) -> bool:
@@ -60,6 +66,18 @@ def as_part_of(task: Any, request: Any) -> Iterator[None]:
     finally:
         task.request_stack.pop()
         _state.pop_current_task()
+
+
+class TaskProxy(Proxy):  # type: ignore[misc]
+    """Reaches `delay` without the failed look-up that `__getattr__` waits for."""
+
+    __slots__ = ()
+    # Each class gets its own of these, which would hide the task's.
+    __module__, __doc__ = vars(Proxy)["__module__"], vars(Proxy)["__doc__"]
+
+    @property
+    def delay(self) -> Any:
+        return self._Proxy__local().delay
 
 
 class ConvertsResult:

@@ -9,7 +9,7 @@ from typing import Any, Literal, overload
 from celery import Task, signals
 from celery.local import Proxy
 
-from beatqueue.tasks.celery_internals import for_every_app
+from beatqueue.tasks.celery_internals import TaskProxy, for_every_app
 from beatqueue.tasks.definition import Definition
 from beatqueue.tasks.interface import BindingDecorator, Decorator, InjectingDecorator, TypedTask
 from beatqueue.tasks.options import check_options
@@ -64,6 +64,6 @@ def task(function: Any = None, /, **options: Any) -> Any:
         scope: Mapping[str, Any] = caller.f_locals if "<locals>" in function.__qualname__ else {}
         definition = Definition(function, options, scope)
         for_every_app(definition.register)
-        return Proxy(definition.current_task)
+        return TaskProxy(definition.current_task)
 
     return decorate if function is None else decorate(function)

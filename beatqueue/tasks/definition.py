@@ -5,7 +5,7 @@ import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from celery import Task
 
@@ -26,7 +26,8 @@ class Definition:
         self._function = function
         self._options = options
         self._bind = bool(options.get("bind"))
-        self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        # Every use of the task looks it up, nearly always in the same app.
+        self._last: tuple[Callable[[], Any], Any, str] = (lambda: None, {}, "")
         annotations = Annotations(
             function, scope, options.get("pydantic_strict", False), options.get("pydantic_context")
         )
@@ -55,12 +56,15 @@ class Definition:
 
     def current_task(self) -> Any:
         app = current_app()
-        return app.tasks[self._names.get(app) or self._name(app)]
+        last_app, tasks, name = self._last
+        if app is not last_app():
+            tasks, name = app.tasks, self._name(app)
+            self._last = ref(app), tasks, name
+        return tasks[name]
 
     def _name(self, app: Any) -> str:
         function = self._function
         name: str = self._options.get("name") or app.gen_task_name(function.__name__, function.__module__)
-        self._names[app] = name
         return name
 
     def _base(self, base: Any) -> type:

@@ -19,6 +19,7 @@ from beatqueue.tasks.payload.problems import MASK, Misfit, Problem
 from beatqueue.tasks.payload.schema import Schema
 from beatqueue.tasks.publish.awaiting import send_from_a_thread
 from beatqueue.tasks.publish.bulk import BulkSend
+from beatqueue.tasks.publish.direct import direct_for
 
 ALL_MASKED = {"argsrepr": f"({MASK})", "kwargsrepr": f"{{{MASK}}}"}
 
@@ -29,6 +30,7 @@ class Sending:
     name: str
     app: Any
     beatqueue_schema: Schema
+    beatqueue_base: Any
     #: Whether the base class may add arguments in its `apply_async`.
     beatqueue_base_adds_arguments: bool
 
@@ -36,6 +38,8 @@ class Sending:
         self, args: Sequence[Any] | None = None, kwargs: Mapping[str, Any] | None = None
     ) -> Arguments:
         """Check a call as `apply_async` does, and return its arguments as plain JSON data."""
+        if not kwargs and type(args) is tuple and (wire := self.beatqueue_schema.sent.write_positional(args)):
+            return wire, {}
         return self._write(args, kwargs, partial=self.beatqueue_base_adds_arguments)
 
     def apply_async(self, args: Any = None, kwargs: Any = None, *positional: Any, **options: Any) -> Any:
@@ -53,6 +57,13 @@ class Sending:
                 options.setdefault("argsrepr", saferepr(shown_args, self.app.amqp.argsrepr_maxsize))
                 options.setdefault("kwargsrepr", saferepr(shown_kwargs, self.app.amqp.kwargsrepr_maxsize))
         return super().apply_async(args, kwargs, *positional, **options)  # type: ignore[misc]
+
+    def delay(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.beatqueue_base.delay is Task.delay and (direct := direct_for(self)):
+            args, kwargs = self.to_wire(args, kwargs)
+            if (result := direct.send(args, kwargs)) is not None:
+                return result
+        return super().delay(*args, **kwargs)  # type: ignore[misc]
 
     def delay_many(self, calls: Iterable[Any], /, **options: Any) -> Sequence[Any]:
         """Send one task for each tuple of arguments, in batches. `options` are those of `apply_async`.

@@ -32,10 +32,14 @@ class Batch:
         self, message: dict[str, Any], exchange: str, routing_key: str, plain: bool = False, **_: Any
     ) -> None:
         for item in self.channel.publisher.address(message, exchange, routing_key, plain):
-            self._pending.append(item._replace(slot=self._slot) if self._slot else item)
-            self._bytes += len(item.message)
+            self.add(item._replace(slot=self._slot) if self._slot else item)
         if self._slot is None:
             self._after_adding()
+
+    def add(self, outgoing: Outgoing) -> None:
+        """Take a message that is already encoded."""
+        self._pending.append(outgoing)
+        self._bytes += len(outgoing.message)
 
     @contextmanager
     def slot(self, slot: Slot) -> Iterator[None]:

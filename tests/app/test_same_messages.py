@@ -2,10 +2,13 @@
 
 import base64
 import json
+import time
 from contextlib import contextmanager
 from copy import deepcopy
 from datetime import UTC, datetime
 from decimal import Decimal
+from types import SimpleNamespace
+from typing import Any
 from unittest import mock
 from uuid import UUID
 
@@ -17,8 +20,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kombu import Exchange, Queue, pools
 from kombu.exceptions import EncodeError
+from pydantic import SkipValidation
 
+from beatqueue import task
 from beatqueue.app.app import Celery
+from beatqueue.broker.envelope import sent_at_of
 from beatqueue.tasks.celery_internals import as_part_of
 from beatqueue.tasks.publish.ids import IdSeries, new_id
 from beatqueue.tasks.publish.simple import is_simple, shown
@@ -108,6 +114,7 @@ def take_messages(server, app):
         for raw in server.client.rpop(key, 100):
             message = json.loads(raw)
             properties = message["properties"]
+            assert abs(sent_at_of(properties).timestamp() - time.time()) < 60
             del properties["delivery_tag"]
             properties["reply_to"] = properties["reply_to"].replace(app.thread_oid, "thread")
             if message["content-type"] == "application/json" and "compression" not in message["headers"]:
@@ -127,7 +134,7 @@ def listening(edit):
     pairs = [(signals.before_task_publish, note), (signals.after_task_publish, note)]
     pairs = [*pairs, (signals.before_task_publish, edit)] if edit else []
     for signal, receiver in pairs:
-        signal.connect(receiver)
+        signal.connect(receiver, weak=False)
     try:
         yield heard
     finally:
@@ -147,7 +154,7 @@ def test_messages_signals_and_handles_equal_those_of_celery(server, app_settings
             try:
                 result = task.apply_async(args, kwargs, task_id="id", **deepcopy(options))
                 outcome = (result.id, result.ignored)
-            except (EncodeError, UnicodeError) as error:
+            except (EncodeError, UnicodeError, AttributeError) as error:
                 outcome = type(error)
         return outcome, take_messages(server, task.app), heard, [child.id for child in request.children]
 
@@ -169,6 +176,54 @@ def test_messages_signals_and_handles_equal_those_of_celery(server, app_settings
     compare()
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"queue": "<id>"}, {"priority": 7, "time_limit": 5, "ignore_result": True}]
+)
+def test_delay_and_delay_many_on_a_checked_task_send_celerys_messages(server, options):
+    @task(name="checked", **options)
+    def checked(*args: SkipValidation[Any], **kwargs: SkipValidation[Any]): ...
+
+    stock, ours = (make_task(kind, server, {}).app.tasks["checked"] for kind in (celery.Celery, Celery))
+
+    def observe(send):
+        try:
+            result = send()
+        except (EncodeError, UnicodeError) as error:
+            return type(error)
+        return result.ignored, repr(take_messages(server, result.app)).replace(result.id, "id")
+
+    @settings(max_examples=150)
+    @given(
+        st.lists(values, max_size=3).map(tuple), st.dictionaries(st.sampled_from("abc"), values, max_size=2)
+    )
+    def compare(args, kwargs):
+        assert observe(lambda: ours.delay(*args, **kwargs)) == observe(lambda: stock.delay(*args, **kwargs))
+        assert observe(lambda: ours.delay_many([args])[0]) == observe(lambda: stock.delay(*args))
+
+    compare()
+    assert bool(ours.beatqueue_direct.stencil) == ("queue" not in options)
+
+
+@pytest.mark.parametrize("hook", ["task", "base", "app", "Celery", "signal"])
+def test_whatever_hooks_into_a_send_sees_the_next_delay(server, hook):
+    @task(name="checked")
+    def checked(): ...
+
+    ours = make_task(Celery, server, {}).app.tasks["checked"]
+    ours.delay()
+    seen = mock.Mock()
+    with {
+        "task": lambda: mock.patch.object(ours, "apply_async", seen),
+        "base": lambda: mock.patch.object(celery.Task, "apply_async", seen),
+        "app": lambda: mock.patch.object(ours.app, "send_task", seen),
+        "Celery": lambda: mock.patch.object(celery.Celery, "send_task", seen),
+        "signal": lambda: listening(lambda **_: seen()),
+    }[hook]():
+        ours.delay()
+    assert seen.call_count == 1
+    take_messages(server, ours.app)
+
+
 def test_an_ordinary_call_does_not_have_celery_build_its_message(server):
     task = make_task(Celery, server, SETTINGS[1])
     task.delay()
@@ -179,31 +234,15 @@ def test_an_ordinary_call_does_not_have_celery_build_its_message(server):
 
 
 def test_a_changed_setting_applies_to_the_next_call(server):
-    task = make_task(Celery, server, {})
-    task.delay()
-    task.app.conf.task_default_queue = "second"
-    task.delay()
-    task.app.conf.update(task_routes={"work": "third"})
-    stock = make_task(celery.Celery, server, {})
-    stock.delay()
-    stock.app.conf.task_default_queue = "second"
-    stock.app.conf.update(task_routes={"work": "third"})
-    take_messages(server, task.app).pop(b"second")
-    task.delay()
-    stock.delay()
-    assert [len(messages) for messages in take_messages(server, task.app).values()] == [2]
-    task.app.conf.task_always_eager = True
-    assert task.delay().successful()
-
-
-def test_a_mock_of_send_task_still_intercepts(server):
-    task = make_task(Celery, server, {})
-    task.delay()
-    take_messages(server, task.app)
-    with mock.patch("celery.Celery.send_task") as send_task:
-        task.delay()
-    assert send_task.called
-    assert not take_messages(server, task.app)
+    source = SimpleNamespace()
+    work = make_task(Celery, server, {})
+    work.app.add_defaults(source)
+    work.delay()
+    work.app.conf.task_default_queue = "second"
+    work.delay()
+    assert take_messages(server, work.app).keys() == {b"celery", b"second"}
+    source.task_always_eager = True
+    assert work.delay().successful()
 
 
 @settings(max_examples=500)

@@ -1,6 +1,7 @@
 """The arguments of one call, matched to parameters and converted together."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,17 @@ class CallShape:
         self._defaulted = [parameter for parameter in self._fixed if parameter.make_default]
         every = [*self._fixed, self.extra_args, self._extra_kwargs]
         self.has_secrets = any(map(_has_secrets, every))
+        self._writers = [each.codec.write if each.codec else _unchanged for each in self.positional]
+        self._counts = {count for count in range(len(self.positional) + 1) if not self.missing(count, {})}
+
+    def write_positional(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """A quicker `convert` for a good call with no keywords. None leaves the call to `convert`."""
+        if len(args) not in self._counts:
+            return None
+        try:
+            return tuple(map(operator.call, self._writers, args, strict=False))
+        except Misfit:
+            return None
 
     def convert(
         self,
@@ -117,6 +129,10 @@ class CallShape:
                 for key, value in kwargs.items()
             },
         )
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 def _has_secrets(parameter: Parameter | None) -> bool:

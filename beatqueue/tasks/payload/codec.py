@@ -23,6 +23,7 @@ _NOT_JSON = "JSON cannot carry this value, such as NaN, infinity or an object th
 _TYPE_TAG = "Celery's JSON reader would replace a dict whose keys are '__type__' and '__value__'"
 # Annotations whose values always survive as `str(value)`, so that they need no trial trip.
 _WRITTEN_AS_STR = {"uuid": UUID, "decimal": Decimal, "date": date}
+_WRITTEN_AS_IS = {"int": int, "str": str, "bool": bool}
 
 
 class Codec:
@@ -39,6 +40,8 @@ class Codec:
         self._str_type = (
             None if "serialization" in self._schema else _WRITTEN_AS_STR.get(self._schema["type"])
         )
+        unconstrained = self._schema.keys() <= {"type", "metadata"}
+        self._bare_type = _WRITTEN_AS_IS.get(self._schema["type"]) if unconstrained else None
         self._strict = strict or None
         self._context = context
 
@@ -57,8 +60,10 @@ class Codec:
 
     def write(self, value: Any) -> Any:
         """Plain JSON data that is read as `value` is."""
-        converted = self.read(value)
         kind = type(value)
+        if kind is self._bare_type and (kind is not str or value.isascii()):
+            return value
+        converted = self.read(value)
         if converted is value and (kind in (int, bool) or value is None or (kind is str and value.isascii())):
             return value
         if type(converted) is self._str_type:

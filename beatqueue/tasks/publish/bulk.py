@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, overload
 
-from celery import Task
+from celery import Task, signals
 from kombu.exceptions import OperationalError
 
 from beatqueue.tasks.celery_internals import as_operational_errors, default_options
+from beatqueue.tasks.publish.direct import is_unhooked
 from beatqueue.tasks.publish.ids import IdSeries
 from beatqueue.tasks.publish.shortcut import lineage, split
+from beatqueue.tasks.publish.stencil import Stencil
 from beatqueue.tasks.publish.templates import find_template, home_transport
 from beatqueue.transport.batch import ManualBatch, diverted
 from beatqueue.transport.errors import BrokerAway
@@ -112,7 +114,7 @@ class BulkSend:
         task = self._task
         app = task.app
         fixed, call = split(default_options(task) | self._options)
-        if task.beatqueue_varies_by_call or call.keys() - {"countdown", "eta", "headers"}:
+        if not is_unhooked(task) or call.keys() - {"countdown", "eta", "headers"}:
             return None
         if (template := find_template(app, task, task.name, fixed, producer)) is None:
             return None
@@ -120,9 +122,15 @@ class BulkSend:
             call |= lineage(parent, call)
         to_wire, publish, reply_to = task.to_wire, template.publish, app.thread_oid
 
+        receivers = signals.before_task_publish.receivers or signals.after_task_publish.receivers
+        stencil = None if call or receivers else Stencil.cut(template)
+
         def add(task_id: str, args: Any) -> None:
             args, kwargs = to_wire(_as_args(args))
-            publish(task_id, args, kwargs, reply_to, call, batch)
+            if stencil and (outgoing := stencil.fill(task_id, args, kwargs, reply_to)):
+                batch.add(outgoing)
+            else:
+                publish(task_id, args, kwargs, reply_to, call, batch)
 
         return add
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import msgspec
 from celery import signals
+from celery.app.defaults import DEFAULTS
 from celery.utils.functional import maybe_list
 from kombu import serialization
 
+from beatqueue.broker.sending import Outgoing
 from beatqueue.tasks.celery_internals import json_is_kombus
 from beatqueue.tasks.publish.simple import LEVELS, is_simple, shown
 from beatqueue.transport.batch import Batch, Capture, diverted
@@ -34,11 +36,12 @@ class Template:
         conf, amqp = app.conf, app.amqp
         self.app = app
         self.name = name
+        self._amqp = amqp
         self.ignore_result = options["ignore_result"]
         self.publisher = producer.channel.publisher
         self._queue = queue = route["queue"]
         self._retry_policy = conf.task_publish_retry_policy
-        self._repr_levels = conf.get("task_repr_maxlevels", LEVELS)
+        self._repr_levels = conf.task_repr_maxlevels if "task_repr_maxlevels" in DEFAULTS else LEVELS
         self._headers, properties, (_, _, self._no_canvas), _ = amqp.create_task_message(
             "",
             name,
@@ -67,14 +70,9 @@ class Template:
         self, task_id: str, args: Any, kwargs: Any, reply_to: str, call: dict[str, Any], batch: Batch | None
     ) -> None:
         """`call` holds those of `CALL_OPTIONS` that are not None."""
-        amqp, levels = self.app.amqp, self._repr_levels
-        simple = type(args) in (tuple, list) and type(kwargs) is dict and is_simple(args)
-        simple = simple and (not kwargs or is_simple(kwargs))
         headers = self._headers.copy()
         headers["id"] = headers["root_id"] = task_id
-        headers["argsrepr"] = shown(args, simple, amqp.argsrepr_maxsize, levels)
-        if kwargs:
-            headers["kwargsrepr"] = shown(kwargs, simple, amqp.kwargsrepr_maxsize, levels)
+        simple, headers["argsrepr"], headers["kwargsrepr"] = self._look_at(args, kwargs)
         own = {"correlation_id": task_id, "reply_to": reply_to}
         canvas, plain = self._no_canvas, self._is_plain and simple
         if call:
@@ -107,6 +105,32 @@ class Template:
         if _after_publish.receivers:
             self._confirm(body, headers)
 
+    def sample(self, task_id: str, argsrepr: str, kwargsrepr: str, reply_to: str) -> Outgoing | None:
+        """The message of a call with these texts and an empty body, unless it is not JSON in base64."""
+        headers = {"id": task_id, "root_id": task_id, "argsrepr": argsrepr, "kwargsrepr": kwargsrepr}
+        properties = self._envelope["properties"] | {"correlation_id": task_id, "reply_to": reply_to}
+        message = self._envelope | {"body": "", "headers": self._headers | headers, "properties": properties}
+        if not (self._is_json and self._is_plain):
+            return None
+        [outgoing] = self.publisher.address(message, "", self._queue.name, plain=True)
+        return outgoing if properties["body_encoding"] == "base64" else None
+
+    def write(self, args: Any, kwargs: Any) -> tuple[bytes, str, str]:
+        """The JSON body of a call with no options, and how logs show its arguments."""
+        simple, argsrepr, kwargsrepr = self._look_at(args, kwargs)
+        body = (args, kwargs, self._no_canvas)
+        text = _encode_simple(body) if simple else serialization.dumps(body, "json")[2].encode()
+        return text, argsrepr, kwargsrepr
+
+    def _look_at(self, args: Any, kwargs: Any) -> tuple[bool, str, str]:
+        amqp, levels = self._amqp, self._repr_levels
+        simple = type(args) in (tuple, list) and type(kwargs) is dict and is_simple(args)
+        if not kwargs:
+            return simple, shown(args, simple, amqp.argsrepr_maxsize, levels), self._headers["kwargsrepr"]
+        simple = simple and is_simple(kwargs)
+        argsrepr = shown(args, simple, amqp.argsrepr_maxsize, levels)
+        return simple, argsrepr, shown(kwargs, simple, amqp.kwargsrepr_maxsize, levels)
+
     def _fill_in(self, call: dict[str, Any], headers: dict[str, Any], own: dict[str, Any]) -> Any:
         """Put one call's options in `headers` and `own`, and return its part of a canvas."""
         canvas = self._no_canvas
@@ -127,7 +151,7 @@ class Template:
                     "chord": call.get("chord"),
                 }
         if "countdown" in call or "eta" in call:
-            timed = self.app.amqp.create_task_message(
+            timed = self._amqp.create_task_message(
                 "", "", countdown=call.get("countdown"), eta=call.get("eta"), argsrepr="", kwargsrepr=""
             )
             headers["eta"] = timed.headers["eta"]

@@ -39,21 +39,35 @@ class Templates:
     def __init__(self, app: Any) -> None:
         self.app = app
         self.known: dict[tuple[Any, ...], Template | None] = {}
+        self._conf = conf = app.conf
         self._settings = self._read_settings()
-        self._changes = dict(app.conf.changes)
+        self._changes = dict(conf.changes)
+        self._has_source = any(type(source) is not dict or source for source in conf.maps[1:-1])
+        self._amqp_attributes = vars(app.amqp)
         self._surroundings = (os.getpid(), app.amqp.router, Celery.send_task)
         self._recheck_at = time.monotonic() + RECHECK_SECONDS
 
+    @classmethod
+    def of(cls, app: Any, task: Any) -> Templates:
+        templates: Templates | None = task.__dict__.get("beatqueue_templates")
+        if templates is None or not templates.hold_for(app) or len(templates.known) > MAX_TEMPLATES_PER_TASK:
+            templates = task.beatqueue_templates = cls(app)
+        return templates
+
     def hold_for(self, app: Any) -> bool:
+        conf = self._conf
         if (
-            app is not self.app
-            or app.conf.changes != self._changes
-            or (os.getpid(), app.amqp.router, Celery.send_task) != self._surroundings
+            app.conf is not conf
+            or conf.changes != self._changes
+            or (os.getpid(), self._amqp_attributes.get("router"), Celery.send_task) != self._surroundings
+            # Tests turn this one on and off by the moment.
+            or (self._has_source and conf.task_always_eager != self._settings[0])
         ):
             return False
         if (now := time.monotonic()) >= self._recheck_at:
+            if self._read_settings() != self._settings:
+                return False
             self._recheck_at = now + RECHECK_SECONDS
-            return self._read_settings() == self._settings
         return True
 
     def _read_settings(self) -> list[Any]:
@@ -64,9 +78,7 @@ def find_template(app: Any, task: Any, name: str, options: dict[str, Any], produ
     """`options` are those that are not in `CALL_OPTIONS`. `producer` may be None."""
     if signals.task_sent.receivers:
         return None
-    templates: Templates | None = task.__dict__.get("beatqueue_templates")
-    if templates is None or not templates.hold_for(app) or len(templates.known) > MAX_TEMPLATES_PER_TASK:
-        templates = task.beatqueue_templates = Templates(app)
+    templates = Templates.of(app, task)
     key = (name, *options, *options.values())
     try:
         return templates.known[key]
