@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beatqueue.app.app import Celery, Loader
+    from beatqueue.queues.filters import DeadFilter, TaskFilter
+    from beatqueue.queues.queues import Queues
     from beatqueue.schedule.scheduler import Scheduler
     from beatqueue.tasks.decorator import task
     from beatqueue.tasks.errors import PayloadError, PermanentError
@@ -11,6 +14,11 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
 _HOMES = {
+    "DeadFilter": "beatqueue.queues.filters",
+    "TaskFilter": "beatqueue.queues.filters",
+    "Queues": "beatqueue.queues.queues",
+    "Celery": "beatqueue.app.app",
+    "Loader": "beatqueue.app.app",
     "PayloadError": "beatqueue.tasks.errors",
     "PermanentError": "beatqueue.tasks.errors",
     "Scheduler": "beatqueue.schedule.scheduler",
@@ -19,9 +27,14 @@ _HOMES = {
 }
 
 __all__ = [
+    "Celery",
+    "DeadFilter",
+    "Loader",
     "PayloadError",
     "PermanentError",
+    "Queues",
     "Scheduler",
+    "TaskFilter",
     "Transport",
     "task",
 ]

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from beatqueue.broker import counts
 from beatqueue.broker.envelope import Stamp, Summary
 from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.leases import Leases, lane_of, serial_of
+from beatqueue.broker.locks import digest
 from beatqueue.broker.server import SCAN_PAGE, Server, microseconds, pairs
 
 logger = logging.getLogger(__name__)
@@ -23,6 +25,13 @@ KEEP_BYTES = 16 * 1024 * 1024
 MAX_ERROR_CHARACTERS = 1000
 MAX_TRACEBACK_CHARACTERS = 4000
 REPORT_TRIMS_EVERY_SECONDS = 60
+
+# The most that a task's own `keep_failed` or `keep_completed` can ask for.
+MAX_KEEP_DAYS = 366
+MAX_KEEP_COUNT = 1_000_000
+MAX_KEEP_BYTES = 256 * 1024 * 1024
+# In place of a reason, for the boxes of tasks that ask to be kept once they succeed.
+COMPLETED = "completed"
 
 _BOUNDS = {"age": microseconds(KEEP_DAYS * 24 * 3600), "count": KEEP_COUNT, "bytes": KEEP_BYTES}
 _next_trim_report: dict[str, float] = {}
@@ -42,9 +51,28 @@ class Box(NamedTuple):
 
     reason: str
     queue: str
+    # From `Keep.policy`, if the box is one task's own.
+    policy: str = ""
 
     def __str__(self) -> str:
-        return f"{self.reason}:{self.queue}"
+        return f"{self.reason}{self.policy}:{self.queue}"
+
+    @property
+    def bounds(self) -> dict[str, int]:
+        if not self.policy:
+            return _BOUNDS
+        count, seconds, _ = self.policy.split()
+        return {"age": microseconds(float(seconds)), "count": int(count), "bytes": MAX_KEEP_BYTES}
+
+
+class Keep(NamedTuple):
+    """How many of a task's messages to keep, and for how long."""
+
+    most: int = MAX_KEEP_COUNT
+    seconds: float = MAX_KEEP_DAYS * 24 * 3600
+
+    def policy(self, task: str) -> str:
+        return f" {self.most} {self.seconds} {digest(task)}"
 
 
 class Cover(msgspec.Struct, frozen=True):
@@ -66,11 +94,12 @@ class Letter(NamedTuple):
 
 
 class Death(NamedTuple):
-    reason: Reason
+    reason: str
     error: str
     traceback: str = ""
     # Whether Celery has yet to hear of it, so that a worker must store the result and call errbacks.
     notify: bool = True
+    keep: Keep | None = None
 
 
 def bury(
@@ -78,7 +107,7 @@ def bury(
 ) -> bool:
     """Return whether the lease was still held."""
     lane, keys = lane_of(token), leases.server.keys
-    box = Box(death.reason, lane.queue)
+    box = Box(death.reason, lane.queue, death.keep.policy(summary.task or "") if death.keep else "")
     error = _storable(death.error[:MAX_ERROR_CHARACTERS])
     traceback = _storable(death.traceback[-MAX_TRACEBACK_CHARACTERS:])
     cover = Cover(lane.suffix, summary.task_id, summary.task, worker, error, traceback)
@@ -86,7 +115,7 @@ def bury(
         "token": token,
         "box": str(box),
         "id": _letter_id(leases, token),
-        "bounds": _BOUNDS,
+        "bounds": box.bounds,
     }
     if if_mark is not None:
         request["mark"] = if_mark
@@ -96,6 +125,9 @@ def bury(
     trimmed = leases.server.run("bury", names, request, msgspec.json.encode(cover))
     if trimmed is None:
         return False
+    if death.reason == COMPLETED:
+        return True
+    counts.add(leases.server, {(counts.End.DEAD, lane.queue): 1})
     logger.warning(
         "Task %r[%r] is a dead letter of queue %r (%s).",
         summary.task,
@@ -115,24 +147,21 @@ def withdraw(leases: Leases, token: str) -> bool:
     return _exhume(leases.server, box, notices, [_letter_id(leases, token)], extra) > 0
 
 
-def replay(server: Server, box: Box, suffix: str, ids: Sequence[str]) -> int:
-    return _exhume(server, box, Lane(box.queue, suffix), ids, {"replay": True})
-
-
 def delete(server: Server, box: Box, ids: Sequence[str]) -> int:
     return _exhume(server, box, Lane(box.queue), ids, {})
 
 
 def trim_all(server: Server) -> None:
-    for box in boxes(server):
+    for box in boxes(server) + boxes(server, completed=True):
         while trimmed := server.run(
-            "trim", server.keys.for_box(str(box)), {"box": str(box), "bounds": _BOUNDS}
+            "trim", server.keys.for_box(str(box)), {"box": str(box), "bounds": box.bounds}
         ):
             _report_trim(server, box, trimmed)
 
 
-def boxes(server: Server) -> list[Box]:
-    return [_parse_box(name) for name in server.call("HKEYS", server.keys.dead_bytes)]
+def boxes(server: Server, completed: bool = False) -> list[Box]:
+    found = map(_parse_box, server.call("HKEYS", server.keys.dead_bytes))
+    return [box for box in found if (box.reason == COMPLETED) == completed]
 
 
 def count_letters(server: Server, box: Box) -> int:
@@ -143,7 +172,8 @@ def count_trimmed(server: Server) -> Counter[str]:
     """By queue: the letters that the bounds have dropped."""
     by_queue: Counter[str] = Counter()
     for name, count in pairs(server.call("HGETALL", server.keys.dead_trimmed)):
-        by_queue[_parse_box(name).queue] += int(count)
+        if (box := _parse_box(name)).reason != COMPLETED:
+            by_queue[box.queue] += int(count)
     return by_queue
 
 
@@ -172,7 +202,9 @@ def _letter_id(leases: Leases, token: str) -> str:
 
 
 def _parse_box(name: bytes) -> Box:
-    return Box(*name.decode().split(":", 1))
+    kind, queue = name.decode().split(":", 1)
+    reason, space, policy = kind.partition(" ")
+    return Box(reason, queue, space + policy)
 
 
 def _storable(text: str) -> str:
@@ -182,7 +214,7 @@ def _storable(text: str) -> str:
 
 def _report_trim(server: Server, box: Box, trimmed: int) -> None:
     now = time.monotonic()
-    if trimmed and now >= _next_trim_report.get(str(box), 0):
+    if trimmed and not box.policy and now >= _next_trim_report.get(str(box), 0):
         _next_trim_report[str(box)] = now + REPORT_TRIMS_EVERY_SECONDS
         logger.warning(
             "The oldest %s dead letters of queue %r were dropped (%s so far): "

@@ -18,6 +18,8 @@ class Stamp(msgspec.Struct, omit_defaults=True, frozen=True):
 
     due: bool = False  # It waited out its delay on the server.
     early: bool = False  # It is to run without regard to its ETA.
+    revoked: bool = False
+    turn: int = 0  # Its place in the line, once it has had to wait for a limit.
     redelivered: bool = False
     interrupted: int = 0  # Runs that a crash cut short.
     alone: bool = False  # It must run by itself, so that one more crash can only be its doing.

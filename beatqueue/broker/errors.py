@@ -21,5 +21,13 @@ class MessageTooLarge(BrokerError):
     """A message is past the size limit, and was not sent."""
 
 
+class Duplicate(Exception):
+    """A task was not queued, because the task `task_id` stands for it."""
+
+    def __init__(self, task_id: str) -> None:
+        super().__init__(task_id)
+        self.task_id = task_id
+
+
 class UnsafeServer(Exception):
     """The server is set up in a way that loses tasks, or that beatqueue cannot work with."""

@@ -27,7 +27,7 @@ class Sources:
             raise ConfigurationError(f"One consumer can read {most} queues at most. Split them with -Q.")
         self.markers = [keys.wake(queue) for queue in queues]
         lists = [keys.ready(Lane(queue, suffix)) for suffix in self.suffixes for queue in queues]
-        self.keys = (keys.control, keys.due, *self.markers, *lists)
+        self.keys = (keys.control, keys.due, keys.locks, *self.markers, *lists)
 
 
 class Fetched(NamedTuple):
@@ -46,6 +46,7 @@ class Haul(NamedTuple):
     latest_revoke: int
     # Lanes of any queue with a delayed message due soon, and the seconds until then.
     coming: list[tuple[Lane, float]]
+    limited_queues: list[str]
 
 
 def pop(server: Server, sources: Sources) -> Haul:
@@ -125,7 +126,7 @@ class Holder:
 
 
 def _haul(reply: list[Any], serial: int) -> Haul:
-    acked, _, latest_revoke, not_held, coming, lists = reply
+    acked, _, latest_revoke, not_held, coming, lists, limited = reply
     fetched = []
     for name, messages in pairs(lists):
         lane = Lane.parse(name := name.decode())
@@ -138,4 +139,5 @@ def _haul(reply: list[Any], serial: int) -> Haul:
         not_held and [token.decode() for token in not_held],
         latest_revoke,
         coming and [(Lane.parse(lane.decode()), wait / MICROSECONDS) for lane, wait in pairs(coming)],
+        limited and [queue.decode() for queue in limited],
     )

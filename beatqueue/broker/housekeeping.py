@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from beatqueue.broker import bindings, dead_letters, delays, stock
+from beatqueue.broker import bindings, dead_letters, delays, limits, locks, stock
 from beatqueue.broker.errors import BrokerError, Unavailable
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.leases import Leases
@@ -37,20 +38,22 @@ class Housekeeper:
 
     def tick(self) -> None:
         try:
-            expired_holders, due_lanes, expired_entries = self._renew()
+            expired_holders, due_lanes, expired_entries, limits_due, locks_due = self._renew()
         except BrokerError as error:
             logger.debug("Leases were not renewed: %s", error)
             return
         if not self._does_chores:
             return
-        chores = [partial(self._reap, holder.decode()) for holder in expired_holders]
-        chores += [partial(self._promote, Lane.parse(lane.decode())) for lane in due_lanes]
+        chores: list[Callable[[], None]] = [partial(self._reap, name.decode()) for name in expired_holders]
+        chores += [partial(self._repeat, delays.promote, Lane.parse(lane.decode())) for lane in due_lanes]
+        chores += [partial(self._repeat, limits.review)] * limits_due
+        chores += [partial(self._repeat, locks.review)] * locks_due
         # After an outage, consumers need a moment to declare their queues again.
         if self._contact_seconds >= self._lease_seconds:
             chores += [partial(bindings.expire, self.server, entry) for entry in expired_entries]
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + SWEEP_EVERY_SECONDS
-            chores.append(self._sweep)  # type: ignore[arg-type]
+            chores.append(self._sweep)
         for chore in chores:
             try:
                 self._stay_renewed()
@@ -69,16 +72,15 @@ class Housekeeper:
     def _contact_seconds(self) -> float:
         return self._renewed_at - self._contact_since
 
-    def _renew(self) -> list[list[bytes]]:
+    def _renew(self) -> list[Any]:
         keys = self.server.keys
         request = {
             "name": self._name,
             "lease": microseconds(self._lease_seconds),
             "promotes": self._does_chores,
         }
-        chores: list[list[bytes]] = self.server.run(
-            "renew", (keys.holders, keys.promoters, keys.due, keys.expiring), request
-        )
+        names = (keys.holders, keys.promoters, keys.due, keys.expiring, keys.limit_reviews, keys.lock_reviews)
+        chores: list[Any] = self.server.run("renew", names, request)
         now = time.monotonic()
         if now - self._renewed_at > 3 * self.tick_seconds:
             self._contact_since = now
@@ -96,9 +98,9 @@ class Housekeeper:
         if self._contact_seconds >= leases.profile().lease_seconds:
             reap(leases)
 
-    def _promote(self, lane: Lane) -> None:
+    def _repeat(self, do_batch: Callable[..., int], *arguments: object) -> None:
         stop_at = time.monotonic() + self.tick_seconds
-        while delays.promote(self.server, lane) and time.monotonic() < stop_at:
+        while do_batch(self.server, *arguments) and time.monotonic() < stop_at:
             pass
 
     def _sweep(self) -> None:

@@ -39,7 +39,14 @@ class Keys:
         self.due = self.own("due")  # zset: lane -> when its delayed messages next need a look
         self.senders = self.own("senders")  # zset: sender -> the number of its last send
         self.slots = self.own("slots")  # hash: schedule -> the slots accepted for it
-        self.control = self.own("control")  # hash: "paused:<queue>" -> 1; "revoked" -> the latest revoke
+        # hash: "paused:<queue>" -> 1; "limit:<queue>" -> its rule; "gate:<queue>" -> when it has room;
+        # "limited" -> how many queues have a limit; "revoked" -> the time of the latest revoke
+        self.control = self.own("control")
+        self.locks = self.own("locks")  # hash: lock -> its record; "<lock>:message" -> a copy, while it waits
+        self.lock_reviews = self.own("lock-reviews")  # zset: lock -> when to see whether it has lapsed
+        self.limit_rules = self.own("limit-rules")  # hash: "rule:<limit>" -> its rule; "timer:<limit>"
+        self.limit_reviews = self.own("limit-reviews")  # zset: limit in use -> when to check on it
+        self.counts = self.own("counts")  # hash: "<end>:<queue>" -> how many tasks ended so
         self.revoked = self.own("revoked")  # zset: task id or stamp -> when it was revoked
         self.queues = self.own("queues")  # set: lasting queues that were declared
         self.fanouts = self.own("fanouts")  # set: fanout exchanges that have had a consumer
@@ -93,6 +100,14 @@ class Keys:
     def for_holder(self, holder: str) -> tuple[str, str, str]:
         """The keys that `take_lease` expects in a script."""
         return self.holders, self.held(holder), self.marks(holder)
+
+    def for_limit(self, name: str) -> tuple[str, str, str]:
+        """set: the leases that run under it; list: the times of its latest starts; zset: who waits."""
+        return self.own(f"running:{name}"), self.own(f"starts:{name}"), self.own(f"waiting:{name}")
+
+    def counts_of_minute(self, minute_of_day: int) -> str:
+        """hash: as `counts`, with "minute" -> the minute since the epoch that it is for."""
+        return self.own(f"counts:{minute_of_day}")
 
     def dead_index(self, box: str) -> str:
         """zset: letter id -> when it died. A box is "<reason>:<queue>"."""

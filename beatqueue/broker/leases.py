@@ -114,7 +114,8 @@ class Leases:
         for lane, leases in by_lane.items():
             for page in batched(leases, MAX_LEASES_PER_CALL, strict=False):
                 request = self.guard | {"lane": str(lane), "to_back": to_back, "leases": page}
-                moved += self.server.run("requeue", (*self.keys, keys.due, *keys.for_lane(lane)), request)
+                names = (*self.keys, keys.due, keys.locks, *keys.for_lane(lane))
+                moved += self.server.run("requeue", names, request)
         return moved
 
 

@@ -16,7 +16,7 @@ def stamp_subject(header: str, value: object) -> str:
 def revoke_tasks(server: Server, task_ids: Sequence[str]) -> int:
     """Delayed tasks go to a worker at once, which ends them as revoked. Return how many did."""
     remember(server, task_ids)
-    return sum(hasten(server, lane, task_ids) for lane in waiting_lanes(server))
+    return sum(hasten(server, lane, task_ids, revoked=True) for lane in waiting_lanes(server))
 
 
 def remember(server: Server, subjects: Iterable[str]) -> None:

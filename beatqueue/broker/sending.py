@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from beatqueue.broker.errors import MessageTooLarge
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.link import Link
+from beatqueue.broker.locks import Lock
 from beatqueue.broker.script import load_script
-from beatqueue.broker.server import Server, microseconds
+from beatqueue.broker.server import Server, microseconds, pairs
 from beatqueue.broker.slots import Slot
 
 MAX_MESSAGE_BYTES = 128 * 1024 * 1024
@@ -23,6 +24,7 @@ class Outgoing(NamedTuple):
     delay_seconds: float = 0
     task_id: str = ""
     slot: Slot | None = None
+    lock: Lock | None = None
 
 
 def check_size(message: bytes) -> None:
@@ -33,13 +35,19 @@ def check_size(message: bytes) -> None:
         )
 
 
-def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) -> None:
-    """Deliver all of `outgoing` in one step, and only once however often that step is retried."""
+def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) -> dict[str, str]:
+    """Deliver all of `outgoing` in one step, and only once however often that step is retried.
+
+    Return the id of each task that a lock kept out, with the id of the task that stands for it.
+    Neighbours with the very same slot or lock object are copies of one message, and share its fate.
+    """
     lanes: dict[Lane, int] = {}
     runs: list[dict[str, Any]] = []
-    open_lane = last_slot = None
-    for destination, _, delay_seconds, task_id, slot in outgoing:
-        plain = delay_seconds <= 0 and slot is None
+    messages = []
+    open_lane = last_slot = last_lock = None
+    for destination, message, delay_seconds, task_id, slot, lock in outgoing:
+        messages.append(message)
+        plain = delay_seconds <= 0 and slot is None and lock is None
         if plain and destination == open_lane and runs[-1]["count"] < MAX_MESSAGES_PER_RUN:
             runs[-1]["count"] += 1
             continue
@@ -47,27 +55,36 @@ def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) 
             run: dict[str, Any] = {"lane": lanes.setdefault(destination, len(lanes) + 1), "count": 1}
             open_lane = destination if plain else None
         else:
-            run, open_lane = {"topic": destination, "count": 1}, None
-        if delay_seconds > 0:
-            run |= {"delay": microseconds(delay_seconds), "id": task_id, "name": str(destination)}
-        if slot is not None:
-            run |= {"slot": slot, "same_slot": slot is last_slot}
-            last_slot = slot
+            run, open_lane, lock = {"topic": destination, "count": 1}, None, None
         runs.append(run)
+        if not plain:
+            run |= {"id": task_id, "name": str(destination)}
+            if lock is not None and lock.lasts == "debounce":
+                delay_seconds = max(delay_seconds, lock.seconds)
+            if delay_seconds > 0:
+                run["delay"] = microseconds(delay_seconds)
+            if (slot is not None and slot is last_slot) or (lock is not None and lock is last_lock):
+                run["copy"] = True
+                continue
+            if slot is not None:
+                run["slot"] = slot
+            if lock is not None:
+                messages[-1], run["lock"] = lock.attach(message, task_id)
+        last_slot, last_lock = slot, lock
 
     keys = server.keys
-    names = [keys.senders, keys.promoters, keys.due, keys.slots]
+    names = [keys.senders, keys.promoters, keys.due, keys.slots, keys.locks, keys.lock_reviews]
     for lane in lanes:
         names += keys.for_lane(lane)
-    messages = [item.message for item in outgoing]
     script = load_script("send", when_full)
     request: dict[str, Any] = {"runs": runs}
 
-    def attempt(link: Link) -> None:
+    def attempt(link: Link) -> Any:
         if "number" not in request:
             request["first"] = not link.last_send
             request["sender"] = link.sender
             request["number"] = link.last_send = max(link.last_send + 1, time.time_ns() // 1000)
-        link.evaluate(script, names, request, *messages)
+        return link.evaluate(script, names, request, *messages)
 
-    server.borrow(attempt)
+    refused = server.borrow(attempt)
+    return {task_id.decode(): owner.decode() for task_id, owner in pairs(refused)} if refused else {}

@@ -50,7 +50,9 @@ class Lookout:
         now, queues = time.monotonic(), self.sources.queues
         if not queues:
             return
-        self.fetch_at = 0 if len(haul.fetched) == asked else now + POLL_SECONDS
+        # Where a queue has a limit, a fetch takes only one.
+        is_full = len(haul.fetched) >= (1 if haul.limited_queues else asked)
+        self.fetch_at = 0 if is_full else now + POLL_SECONDS
         for lane, wait in haul.coming:
             if lane.queue in queues:
                 if wait <= 0:

@@ -1,8 +1,10 @@
 """One message, from the fetch that leased it to its end."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from beatqueue.broker.envelope import NO_STAMP, Summary, summarize
+from beatqueue.broker.limits import Limit
 from beatqueue.transport.message import Message, load_json
 from beatqueue.worker.celery_internals import uses_own_json_decoder
 
@@ -20,6 +22,8 @@ class Delivery:
         "deferred",
         "in_pool",
         "job",
+        "limits",
+        "must_ask",
         "outcomes",
         "permit",
         "quick",
@@ -44,6 +48,9 @@ class Delivery:
         self.cleared = False
         # Whether Celery held it back, for a rate limit or an ETA, before offering it to the pool.
         self.deferred = False
+        self.limits: Sequence[Limit] = ()
+        # Whether its limits have yet to let it start.
+        self.must_ask = False
         self.request: Any = None
         self.job: Any = None
         self.in_pool = self.quick = self.wants_requeue = False

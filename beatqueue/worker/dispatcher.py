@@ -78,6 +78,18 @@ class Dispatcher:
     def can_start(self) -> bool:
         return self._next_up() is not None
 
+    def next_to_ask(self) -> Delivery | None:
+        """The first delivery that has a free slot, and needs only the leave of its limits."""
+        if self._next_up() is None:
+            return None
+        ahead = list(self.waiting)[: self.size - len(self.running)]
+        for position, delivery in enumerate(ahead):
+            if delivery.stamp.alone and position:
+                break
+            if delivery.must_ask:
+                return delivery
+        return None
+
     def permit_lapses_at(self) -> float:
         try:
             return self.waiting[0].permit or math.inf
@@ -97,6 +109,8 @@ class Dispatcher:
         for delivery in list(self.waiting):
             if delivery.stamp.alone:
                 return count or int(not self.running), 0
+            if delivery.must_ask:
+                return count, 0
             if count == room or slots == 0:
                 return count, 0
             count += 1
@@ -113,7 +127,7 @@ class Dispatcher:
         return None if (delivery.stamp.alone and self.running) or is_stopping() else delivery
 
     def _is_permitted(self, delivery: Delivery) -> bool:
-        if time.monotonic() >= delivery.permit:
+        if time.monotonic() >= delivery.permit or delivery.must_ask:
             return False
         if delivery.cleared or (delivery.request.type in self._quick_tasks and not delivery.stamp.alone):
             return True

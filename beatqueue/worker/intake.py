@@ -11,6 +11,7 @@ from beatqueue.broker.journal import Journal, Progress
 from beatqueue.broker.leases import MAX_LEASES_PER_CALL, mark_until
 from beatqueue.transport.channel import Callback, Channel
 from beatqueue.transport.lookout import POLL_SECONDS, Lookout
+from beatqueue.worker.admissions import Admissions
 from beatqueue.worker.delivery import Delivery
 from beatqueue.worker.dispatcher import WINDOW_SECONDS, Dispatcher
 from beatqueue.worker.outcomes import Outcomes
@@ -34,7 +35,8 @@ class Intake:
         self.outcomes.on_change = self._on_change
         self.dispatcher = Dispatcher(consumer.pool, self.outcomes, self._on_change)
         self.queues: list[str] = []
-        self._receiver = Receiver(consumer, self.outcomes)
+        self._admissions = Admissions(self.outcomes, self.dispatcher)
+        self._receiver = Receiver(consumer, self.outcomes, self._admissions)
         self._consumer = consumer
         self._holder = holder
         self._journal = journal
@@ -74,6 +76,7 @@ class Intake:
             [*{*unsent, *(item for item in self.outcomes.unacked.copy() if not item.in_pool)}]
         )
         self.outcomes.send_acks()
+        self.outcomes.tally.send()
 
     # The channel's `Reader`. These may run inside a signal handler, so they leave the work to `step`.
 
@@ -106,6 +109,7 @@ class Intake:
             self._exchange()
             started |= dispatcher.dispatch()
 
+        self.outcomes.tally.send(now)
         self._changed = False
         # Celery changes the prefetch limit and the pool's size without telling anyone.
         self._planned_at = 0 if dispatcher.can_start() else min(self._exchange_at(), now + POLL_SECONDS)
@@ -157,6 +161,7 @@ class Intake:
         return max(at, self._exchanged_at + GATHER_SECONDS) if self.dispatcher.waiting else at
 
     def _exchange(self) -> None:
+        self._admissions.ask_for_free_slots()
         now = time.monotonic()
         permit = now + PERMIT_SECONDS + 2 * self._round_trip
         with self.dispatcher.lock:
@@ -190,6 +195,7 @@ class Intake:
         self.outcomes.after_acks(acks, haul.acked)
         if count:
             self._lookout.saw(haul, count)
+            self._admissions.limited_queues = haul.limited_queues
             self._receive(haul, room, min(more, room), permit)
         self._journal.touch(bool(self.dispatcher.waiting or self.outcomes.acks))
 

@@ -36,15 +36,19 @@ def announce_death(consumer: Any, message: Message) -> None:
         error, failure = raised, ExceptionInfo()
     backend.mark_as_failure(request.id, error, request=request, store_result=store)
     if task is not None:
-        signals.task_failure.send(
-            sender=task,
-            task_id=request.id,
-            exception=error,
-            args=request.args,
-            kwargs=request.kwargs,
-            traceback=error.__traceback__,
-            einfo=failure,
-        )
+        task.request_stack.push(request)
+        try:
+            signals.task_failure.send(
+                sender=task,
+                task_id=request.id,
+                exception=error,
+                args=request.args,
+                kwargs=request.kwargs,
+                traceback=error.__traceback__,
+                einfo=failure,
+            )
+        finally:
+            task.request_stack.pop()
     if consumer.event_dispatcher:
         consumer.event_dispatcher.send("task-failed", uuid=request.id, exception=repr(error))
 

@@ -3,13 +3,13 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from celery.worker import state
 from msgspec.structs import replace
 
-from beatqueue.broker import dead_letters
-from beatqueue.broker.dead_letters import Death, Reason
+from beatqueue.broker import dead_letters, limits
+from beatqueue.broker.dead_letters import COMPLETED, Death, Reason
 from beatqueue.broker.envelope import Stamp
 from beatqueue.broker.errors import BrokerError
 from beatqueue.broker.fetching import Holder
@@ -17,6 +17,7 @@ from beatqueue.broker.journal import Journal, Progress
 from beatqueue.broker.leases import Move
 from beatqueue.broker.reaping import after_interruption
 from beatqueue.worker.delivery import Delivery
+from beatqueue.worker.tally import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Outcomes:
     def __init__(self, holder: Holder, journal: Journal) -> None:
         self.holder = holder
         self.journal = journal
+        self.tally = Tally(holder.leases.server)
         # What counts against the prefetch limit: Celery has not acknowledged these.
         self.unacked: set[Delivery] = set()
         # Finished deliveries, which the next fetch carries to the server.
@@ -53,14 +55,31 @@ class Outcomes:
         else:
             self.bury(delivery, Death(Reason.REJECTED, "The worker rejected it before it ran.", notify=False))
 
+    def succeed(self, delivery: Delivery) -> None:
+        if delivery.token:
+            self.tally.completed.append(delivery.token)
+        if (keep := getattr(delivery.request.task, "beatqueue_keep_completed", None)) is None:
+            self.finish(delivery)
+        else:
+            self.bury(delivery, Death(COMPLETED, "", notify=False, keep=keep))
+
+    def retry(self, delivery: Delivery) -> None:
+        """Its next attempt has been sent as a new message."""
+        if delivery.token:
+            self.tally.retried.append(delivery.token)
+        self.finish(delivery)
+
     def finish(self, delivery: Delivery) -> None:
         self.unacked.discard(delivery)
         if delivery.token:
             self.journal.note(delivery.serial, Progress.DONE)
+            if delivery.limits:
+                self._release(delivery)
             self.acks.append(delivery.token)
             self.journal.touch(server_is_behind=True)
             if not self.batching:
                 self.send_acks()
+                self.tally.send()
         self.on_change()
 
     def bury(self, delivery: Delivery, death: Death) -> None:
@@ -142,7 +161,15 @@ class Outcomes:
         with _logging_failure():
             yield tokens
             self.holder.tokens.difference_update(tokens)
+        for delivery in deliveries:
+            if delivery.limits and not delivery.must_ask:
+                self._release(delivery)
         self.on_change()
+
+    def _release(self, delivery: Delivery) -> None:
+        # If this fails, the next review of the limit sees that the lease has ended.
+        with suppress(BrokerError):
+            limits.release(self.holder.leases, delivery.token, delivery.limits)
 
 
 @contextmanager

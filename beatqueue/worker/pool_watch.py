@@ -78,7 +78,7 @@ class PoolWatch:
                 try:
                     on_result(result)
                 finally:
-                    delivery.outcomes.finish(delivery)
+                    delivery.outcomes.succeed(delivery)
         finally:
             self._on_end(delivery)
 

@@ -15,7 +15,9 @@ from beatqueue.broker.envelope import Stamp
 from beatqueue.broker.journal import Progress
 from beatqueue.broker.keys import NOTICES
 from beatqueue.broker.leases import lane_of
+from beatqueue.broker.limits import LIMITS_HEADER
 from beatqueue.transport.channel import Channel
+from beatqueue.worker.admissions import Admissions
 from beatqueue.worker.delivery import Delivery, TaskMessage
 from beatqueue.worker.notices import announce_death, bare_notice
 from beatqueue.worker.outcomes import Outcomes
@@ -40,11 +42,12 @@ _MALFORMED = (
 
 
 class Receiver:
-    def __init__(self, consumer: Any, outcomes: Outcomes) -> None:
+    def __init__(self, consumer: Any, outcomes: Outcomes, admissions: Admissions) -> None:
         server = outcomes.holder.leases.server
         self.revokes = Revokes(server)
         self._consumer = consumer
         self._outcomes = outcomes
+        self._admissions = admissions
         self._options = server.options
         self._to_park: list[tuple[Delivery, Stamp, float, str]] = []
 
@@ -59,22 +62,22 @@ class Receiver:
             message = TaskMessage(bare_notice(delivery.summary()), channel)
         message.delivery, delivery.stamp = delivery, message.stamp
         message.accept = self._consumer.task_consumer.accept
-        parked_before = len(self._to_park)
+        parked_before, stays = len(self._to_park), True
         try:
             if message.stamp.dead:
                 self._announce(message)
             else:
-                self._receive_task(message)
+                stays = self._receive_task(message)
         except Exception as error:
             self._on_error(message, error)
-        return len(self._to_park) == parked_before
+        return stays and len(self._to_park) == parked_before
 
     def park_delayed(self) -> None:
         if self._to_park:
             waits, self._to_park = self._to_park, []
             self._outcomes.park(waits)
 
-    def _receive_task(self, message: TaskMessage) -> None:
+    def _receive_task(self, message: TaskMessage) -> bool:
         delivery, headers = message.delivery, message.headers
         if message.errors:
             raise DecodeError(message.errors[0][1])
@@ -82,18 +85,28 @@ class Receiver:
         payload = None if "task" in headers else message.decode()
         fields = headers if payload is None else payload
         _check_fields(fields)
-        revoked = self.revokes.apply(fields, message.properties)
+        if revoked := self.revokes.apply(fields, message.properties, message.stamp):
+            # A cancel also makes a task expire, for stock workers. Here it should count as revoked.
+            fields["expires"] = None
         if fields.get("eta") is not None:
             if revoked or message.stamp.early:
                 fields["eta"] = None
             elif (wait := self._seconds_to_wait(fields["eta"], message.stamp)) > MIN_PARK_SECONDS:
                 self._park(message, message.stamp, wait, fields["id"])
-                return
+                return False
         strategy = self._consumer.strategies.get(fields["task"])
+        if strategy is None and message.stamp.revoked:
+            self._consumer.app.backend.mark_as_revoked(fields["id"], "revoked")
+            self._outcomes.finish(delivery)
+            return True
         if strategy is None:
             self._on_unknown_task(message, fields["task"], fields["id"])
-        else:
-            strategy(message, payload, delivery.ack, delivery.reject, self._consumer.on_task_message)
+            return True
+        is_limited = LIMITS_HEADER in fields or self._admissions.limited_queues
+        if is_limited and not self._admissions.on_arrival(delivery, fields):
+            return False
+        strategy(message, payload, delivery.ack, delivery.reject, self._consumer.on_task_message)
+        return True
 
     def _seconds_to_wait(self, eta: Any, stamp: Stamp) -> float:
         if stamp.due or not self._options.server_side_delays:

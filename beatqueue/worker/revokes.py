@@ -1,14 +1,17 @@
 """A worker's copy of the revokes that the server remembers."""
 
+import math
 from collections import OrderedDict
 from typing import Any
 
 from celery.worker import state
 from kombu.utils.functional import maybe_list
 
-from beatqueue.broker.envelope import mapping, sent_at_of
+from beatqueue.broker.envelope import Stamp, mapping, sent_at_of
 from beatqueue.broker.revokes import KEEP_COUNT, read_revokes, stamp_subject
 from beatqueue.broker.server import MICROSECONDS, Server
+
+REPLAYED_HEADER = "beatqueue_replayed"
 
 
 class Revokes:
@@ -31,23 +34,33 @@ class Revokes:
         while len(self._times) > KEEP_COUNT:
             self._times.popitem(last=False)
 
-    def apply(self, fields: dict[str, Any], properties: dict[str, Any]) -> bool:
+    def apply(self, fields: dict[str, Any], properties: dict[str, Any], stamp: Stamp) -> bool:
         """If the task was revoked, let Celery know, so that it takes its usual path."""
-        if not self._times:
+        replayed_at = fields.get(REPLAYED_HEADER)
+        if not (self._times or stamp.revoked or replayed_at):
             return False
+        # A replay undoes the revokes that came before it.
+        since = replayed_at if isinstance(replayed_at, int) else 0
+        if stamp.revoked or self._is_revoked(fields, properties, since):
+            state.revoked.add(fields["id"])
+            return True
+        if since:
+            state.revoked.discard(fields["id"])
+        return False
+
+    def _is_revoked(self, fields: dict[str, Any], properties: dict[str, Any], since: int) -> bool:
         # Ids and stamps can be used again, so a revoke spares what is sent long after it.
         # A step of a canvas is the exception: it is only sent when its turn comes.
         deadlines = [
-            self._times[subject] / MICROSECONDS
+            time / MICROSECONDS
             for header, values in mapping(fields.get("stamps")).items()
             for value in maybe_list(values) or ()
-            if (subject := stamp_subject(header, value)) in self._times
+            if (time := self._times.get(stamp_subject(header, value), 0)) > since
         ]
-        if (time := self._times.get(str(fields["id"]))) is not None:
+        if (time := self._times.get(str(fields["id"]), 0)) > since:
             deadlines.append(
-                float("inf") if fields.get("parent_id") else time / MICROSECONDS + state.REVOKE_EXPIRES
+                math.inf if fields.get("parent_id") else time / MICROSECONDS + state.REVOKE_EXPIRES
             )
-        if not deadlines or ((sent_at := sent_at_of(properties)) and sent_at.timestamp() > max(deadlines)):
+        if not deadlines:
             return False
-        state.revoked.add(fields["id"])
-        return True
+        return not (sent_at := sent_at_of(properties)) or sent_at.timestamp() <= max(deadlines)

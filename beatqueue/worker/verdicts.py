@@ -56,12 +56,12 @@ def settle_cut_short(delivery: Delivery) -> None:
 
 def _settle(delivery: Delivery, error: BaseException, traceback: str, lost: bool, events: set[str]) -> None:
     outcomes, request = delivery.outcomes, delivery.request
-    if (
-        was_revoked(request)
-        or isinstance(error, Retry | Ignore)
-        or events & {"task-retried", "task-succeeded"}
-    ):
+    if was_revoked(request) or isinstance(error, Ignore):
         outcomes.finish(delivery)
+    elif isinstance(error, Retry) or "task-retried" in events:
+        outcomes.retry(delivery)
+    elif "task-succeeded" in events:
+        outcomes.succeed(delivery)
     elif was_cancelled(request) and (lost or isinstance(error, Terminated)) and not delivery.wants_requeue:
         settle_cut_short(delivery)
     elif isinstance(error, Reject):
@@ -74,6 +74,6 @@ def _settle(delivery: Delivery, error: BaseException, traceback: str, lost: bool
         outcomes.interrupt(delivery, counted=not outcomes.journal.shutting_down)
     else:
         reason = Reason.INVALID if getattr(error, "invalid_message", False) else Reason.FAILED
-        outcomes.bury(
-            delivery, Death(Reason.WORKER_LOST if lost else reason, safe_repr(error), traceback, False)
-        )
+        reason = Reason.WORKER_LOST if lost else reason
+        keep = getattr(request.task, "beatqueue_keep_failed", None) if reason is Reason.FAILED else None
+        outcomes.bury(delivery, Death(reason, safe_repr(error), traceback, notify=False, keep=keep))

@@ -1,7 +1,6 @@
--- Removes dead letters. With `replay` their messages go to the back of the lane; with
--- `notice` the notices that still wait on the lane are withdrawn.
+-- Removes dead letters. With `notice`, the notices that still wait on the lane are withdrawn.
 -- KEYS     the box's four, the lane's four
--- ARGV[1]  {box, ids, replay?, notice?}
+-- ARGV[1]  {box, ids, notice?}
 -- Returns  how many were there
 --@include box
 --@include lane
@@ -13,10 +12,7 @@ local box, lane = box_at(1, request.box), lane_at(5)
 local removed = 0
 for _, id in ipairs(request.ids) do
   local message = redis.call('HGET', box.letters, id .. ':message')
-  if message and request.replay then
-    redis.call('LPUSH', lane.ready, message)
-    wake(lane)
-  elseif message and request.notice then
+  if message and request.notice then
     redis.call('LREM', lane.ready, 1, restamp(message, request.notice))
   end
   if remove_letter(box, id) then

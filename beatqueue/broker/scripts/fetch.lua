@@ -1,13 +1,14 @@
 -- A consumer's round trip: ends the leases that it is done with, marks what it is about to
 -- start, and pops and leases more.
--- KEYS     holders, held, marks, control, due, each queue's marker, then the lists in the order to try
+-- KEYS     holders, held, marks, control, due, locks, each queue's marker, then the lists in the order to try
 -- ARGV[1]  {holder, lease, acks, unmarks, marks: {token: mark}, count, mark_count, mark, serial,
 --           queues, suffixes}. With no holder, messages are popped and not leased.
 -- Returns  {acked} if the holder is not enlisted, else
---          {acked, leases held, latest revoke, tokens not held, {lane, wait}..., {lane, messages}...}
---@include clock
+--          {acked, leases held, latest revoke, tokens not held, {lane, wait}..., {lane, messages}...,
+--           the queues that have a limit}
+--@include lock
 
-local holders, held, marks, control, due = unpack(KEYS, 1, 5)
+local holders, held, marks, control, due, locks = unpack(KEYS, 1, 6)
 local request = cjson.decode(ARGV[1])
 local queues = request.queues
 local HORIZON = 200000
@@ -38,30 +39,47 @@ if request.holder then
   end
 end
 
-local fields = {}
-for index, queue in ipairs(queues) do
-  fields[index] = 'paused:' .. queue
+local function for_each_queue(prefix, ...)
+  local fields = {...}
+  for index, queue in ipairs(queues) do
+    table.insert(fields, index, prefix .. queue)
+  end
+  return redis.call('HMGET', control, unpack(fields))
 end
-local flags = redis.call('HMGET', control, 'revoked', unpack(fields))
 
-local lists, position_of = {}, {}
-for position = 0, #KEYS - 6 - #queues do
-  if not flags[position % #queues + 2] then
-    local list = KEYS[6 + #queues + position]
+local paused = for_each_queue('paused:', 'revoked', 'limited')
+local latest_revoke, rules, gates, limited = paused[#queues + 1], {}, {}, {}
+if paused[#queues + 2] and queues[1] then
+  rules, gates = for_each_queue('limit:'), for_each_queue('gate:')
+end
+
+local lists, position_of, left = {}, {}, request.count
+for position = 0, #KEYS - 7 - #queues do
+  local index, list = position % #queues + 1, KEYS[7 + #queues + position]
+  local is_notices = position < #queues and request.suffixes[1] == '!'
+  local has_limit = rules[index] and not is_notices
+  if not (paused[index] or has_limit and tonumber(gates[index] or 0) > now()) then
     lists[#lists + 1] = list
     position_of[list] = position
+    -- The rest of a batch would most likely have to be handed back.
+    if has_limit and redis.call('EXISTS', list) == 1 then
+      left = math.min(left, 1)
+    end
+  end
+  if position < #queues and rules[index] then
+    limited[#limited + 1] = queues[index]
   end
 end
 
-local fetched, leases, new_marks = {}, {}, {}
-local left, serial = lists[1] and request.count or 0, request.serial
+local fetched, leases, new_marks, serial = {}, {}, {}, request.serial
+left = lists[1] and left or 0
 local list_count, last_queue = #lists, nil
 lists[list_count + 1], lists[list_count + 2] = 'RIGHT', 'COUNT'
 while left > 0 do
   lists[list_count + 3] = left
   local popped = redis.call('LMPOP', list_count, unpack(lists))
   if not popped then
-    redis.call('DEL', unpack(KEYS, 6, 5 + #queues))
+    redis.call('DEL', unpack(KEYS, 7, 6 + #queues))
     break
   end
   local position, messages = position_of[popped[1]], popped[2]
@@ -73,6 +91,10 @@ while left > 0 do
       serial = serial + 1
       leases[#leases + 1] = token
       leases[#leases + 1] = message
+      -- Only a stamp or a lock's tag makes a message start with {"be.
+      if string.byte(message, 4) == 101 then
+        follow(locks, message, {held = held, marks = marks, token = token})
+      end
       if #new_marks < 2 * request.mark_count then
         new_marks[#new_marks + 1] = token
         new_marks[#new_marks + 1] = request.mark
@@ -90,11 +112,11 @@ if new_marks[1] then
   redis.call('HSET', marks, unpack(new_marks))
 end
 if last_queue and left == 0 and redis.call('EXISTS', unpack(lists, 1, list_count)) > 0 then
-  redis.call('ZADD', KEYS[5 + last_queue], 0, '')
+  redis.call('ZADD', KEYS[6 + last_queue], 0, '')
 end
 
 local coming = redis.call('ZRANGE', due, '-inf', now() + HORIZON, 'BYSCORE', 'LIMIT', 0, 100, 'WITHSCORES')
 for index = 2, #coming, 2 do
   coming[index] = coming[index] - now()
 end
-return {acked, redis.call('HLEN', held), tonumber(flags[1] or 0), not_held, coming, fetched}
+return {acked, redis.call('HLEN', held), tonumber(latest_revoke or 0), not_held, coming, fetched, limited}

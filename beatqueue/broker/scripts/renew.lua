@@ -1,10 +1,11 @@
 -- Renews all the leases of a holder, and finds the chores that are waiting.
--- KEYS     holders, promoters, due, expiring
+-- KEYS     holders, promoters, due, expiring, limit reviews, lock reviews
 -- ARGV[1]  {name, lease, promotes}
--- Returns  {holders whose leases ran out, lanes with messages due, expired queues and bindings}
+-- Returns  {holders whose leases ran out, lanes with messages due, expired queues and bindings,
+--           1 if limits need a review, 1 if locks do}
 --@include clock
 
-local holders, promoters, due, expiring = unpack(KEYS)
+local holders, promoters, due, expiring, limit_reviews, lock_reviews = unpack(KEYS)
 local request = cjson.decode(ARGV[1])
 
 redis.call('ZADD', holders, 'XX', now() + request.lease, request.name)
@@ -13,7 +14,7 @@ if request.promotes then
   redis.call('ZREMRANGEBYSCORE', promoters, '-inf', now())
 end
 
-local function overdue(key)
-  return redis.call('ZRANGE', key, '-inf', now(), 'BYSCORE', 'LIMIT', 0, 200)
+local function overdue(key, most)
+  return redis.call('ZRANGE', key, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most or 200)
 end
-return {overdue(holders), overdue(due), overdue(expiring)}
+return {overdue(holders), overdue(due), overdue(expiring), #overdue(limit_reviews, 1), #overdue(lock_reviews, 1)}

@@ -1,11 +1,13 @@
 --@include clock
 --@include lane
+--@include lock
 --@include stamp
 
 -- Consumers look this far ahead each time they poll, so only nearer messages need to wake one.
 local HORIZON = 200000
 
-local function park(due, lane, lane_name, task_id, message, stamp, delay)
+-- Returns the name of its entry.
+local function park(due, locks, lane, lane_name, task_id, message, stamp, delay)
   local entry = task_id
   message = restamp(message, stamp)
   -- Task ids may repeat, or be missing.
@@ -19,6 +21,8 @@ local function park(due, lane, lane_name, task_id, message, stamp, delay)
   if delay < HORIZON then
     wake(lane)
   end
+  follow_to_lane(locks, message, lane, entry)
+  return entry
 end
 
 local function unpark(lane, entry)
