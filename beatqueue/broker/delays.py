@@ -27,9 +27,8 @@ def promote(server: Server, lane: Lane, due_or_not: bool = False) -> int:
 
 def hasten(server: Server, lane: Lane, entries: Sequence[str], revoked: bool = False) -> int:
     """Let these entries run now, or be ended as `revoked` now. Return how many of them were waiting."""
-    target = Lane(lane.queue, NOTICES) if revoked else lane
-    keys = (server.keys.due, server.keys.locks, *server.keys.for_lane(lane), *server.keys.for_lane(target))
-    request = {"lane": str(lane), "stamp": str(Stamp(revoked=True) if revoked else Stamp(early=True))}
+    keys = (server.keys.due, server.keys.locks, *server.keys.for_lane(lane))
+    request = {"lane": str(lane), "stamp": str(Stamp(early=True, revoked=revoked)), "revoked": revoked}
     pages = batched(entries, SCAN_PAGE, strict=False)
     return sum(server.run("hasten", keys, request | {"entries": page}) for page in pages)
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-DEFAULT_TIMEOUT_SECONDS = 60.0
+DEFAULT_TIMEOUT_SECONDS = 45.0
 CHECK_EVERY_SECONDS = 0.02
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from celery.worker import state
 from kombu.utils.functional import maybe_list
 
-from beatqueue.broker.envelope import Stamp, mapping, sent_at_of
+from beatqueue.broker.envelope import NO_STAMP, Stamp, mapping, sent_at_of
 from beatqueue.broker.revokes import KEEP_COUNT, read_revokes, stamp_subject
 from beatqueue.broker.server import MICROSECONDS, Server
 
@@ -34,7 +34,7 @@ class Revokes:
         while len(self._times) > KEEP_COUNT:
             self._times.popitem(last=False)
 
-    def apply(self, fields: dict[str, Any], properties: dict[str, Any], stamp: Stamp) -> bool:
+    def apply(self, fields: dict[str, Any], properties: dict[str, Any], stamp: Stamp = NO_STAMP) -> bool:
         """If the task was revoked, let Celery know, so that it takes its usual path."""
         replayed_at = fields.get(REPLAYED_HEADER)
         if not (self._times or stamp.revoked or replayed_at):
