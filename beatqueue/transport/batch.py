@@ -23,6 +23,8 @@ class Batch:
     def __init__(self, channel: Channel, max_size: int = DEFAULT_SIZE) -> None:
         self.channel = channel
         self.may_overfill = True
+        #: The id of each flushed task that was not queued, with that of the task that stands for it.
+        self.duplicates: dict[str, str] = {}
         self._max_size = max_size
         self._pending: list[Outgoing] = []
         self._bytes = 0
@@ -62,7 +64,7 @@ class Batch:
         pending = self._pending
         self.discard()
         if pending:
-            self.channel.publisher.send(pending, self.may_overfill)
+            self.duplicates |= self.channel.publisher.send_many(pending, self.may_overfill)
 
     def discard(self) -> None:
         self._pending, self._bytes = [], 0

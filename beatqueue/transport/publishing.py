@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 from kombu.utils import json
 
-from beatqueue.broker import bindings, sending
+from beatqueue.broker import bindings, locks, sending
 from beatqueue.broker.envelope import eta_of, new_delivery_tag, priority_of
-from beatqueue.broker.errors import BrokerError
+from beatqueue.broker.errors import BrokerError, Duplicate
 from beatqueue.broker.sending import Outgoing
 from beatqueue.transport.control import MAILBOX_SUFFIX, store_if_revoke
 from beatqueue.transport.declarations import Declarations
@@ -59,22 +59,28 @@ class Publisher:
                 store_if_revoke(self.server, message)
             return [Outgoing(keys.topic(exchange, routing_key), raw)]
 
-        delay, task_id = 0.0, ""
+        delay, task_id, lock = 0.0, str(headers.get("id", "")), locks.lock_of(headers)
         if headers.get("eta") and self.server.options.server_side_delays and (eta := eta_of(headers)):
             # Relative, so that it does not matter whether the server's clock agrees with ours.
-            delay, task_id = eta.timestamp() - time.time(), str(headers.get("id", ""))
+            delay = eta.timestamp() - time.time()
         priority = priority_of(properties)
         outgoing = []
         for queue in self._route(exchange, routing_key, headers) if exchange else (routing_key,):
             self._declarations.sent_to(queue)
-            outgoing.append(Outgoing(keys.lane(queue, priority), raw, delay, task_id))
+            outgoing.append(Outgoing(keys.lane(queue, priority), raw, delay, task_id, lock=lock))
         return outgoing
 
+    def send(self, outgoing: Sequence[Outgoing]) -> None:
+        """Send the copies of one message. Raises `Duplicate` if another task stands for it."""
+        for holder in self.send_many(outgoing).values():
+            raise Duplicate(holder)
+
     @as_kombu_errors
-    def send(self, outgoing: Sequence[Outgoing], may_overfill: bool = True) -> None:
+    def send_many(self, outgoing: Sequence[Outgoing], may_overfill: bool = True) -> dict[str, str]:
+        """Return the id of each task that was not queued, with that of the task that stands for it."""
         # Control commands are not stored, and are how people get a full server out of trouble.
         when_full = isinstance(outgoing[0].destination, str) and len(outgoing) == 1
-        sending.send(self.server, outgoing, when_full or (may_overfill and Publisher.may_overfill()))
+        return sending.send(self.server, outgoing, when_full or (may_overfill and Publisher.may_overfill()))
 
     def _route(self, exchange: str, routing_key: str, headers: dict[str, Any]) -> set[str]:
         if queues := bindings.route(self._declarations.table(exchange), routing_key):
