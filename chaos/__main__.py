@@ -57,6 +57,7 @@ def report(outcome: Outcome) -> None:
 @click.option("--topology", type=click.Choice(TOPOLOGIES), default="single")
 @click.option("--transport", type=click.Choice(TRANSPORTS), default="beatqueue")
 @click.option("--lease", type=click.FloatRange(min=0.5), default=2.0, help="In seconds.")
+@click.option("--patience", type=click.FloatRange(min=1), help="Idle seconds before giving up on tasks.")
 @click.option(
     "--only", "patterns", multiple=True, help="A fault, or a pattern such as 'kill-*'. Repeat for more."
 )
@@ -69,6 +70,7 @@ def main(
     topology: str,
     transport: str,
     lease: float,
+    patience: float | None,
     patterns: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -78,7 +80,7 @@ def main(
     started twice, none started ahead of its time, and no worker crashed or hung by itself.
     """
     kinds = choose_kinds(patterns, pools, transport)
-    plan = Plan(tasks, faults, seed, pools, topology, TRANSPORTS[transport], lease, kinds)
+    plan = Plan(tasks, faults, seed, pools, topology, TRANSPORTS[transport], lease, kinds, patience or 4 * lease + 20)
     directory, started = Path(tempfile.mkdtemp(prefix="beatqueue-chaos-")), time.monotonic()
     # So that the servers and workers are ended too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -23,11 +23,8 @@ class Plan:
     lease_seconds: float
     # The kinds of fault to draw from.
     kinds: tuple[str, ...]
-
-    @property
-    def patience_seconds(self) -> float:
-        """How long nothing may happen before the tasks that are left count as lost."""
-        return 4 * self.lease_seconds + 12
+    # How long nothing may happen before the tasks that are left count as lost.
+    patience_seconds: float
 
     def acks_early(self, number: int) -> bool:
         return number % 2 == 0

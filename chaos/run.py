@@ -106,6 +106,7 @@ class Run:
 
     def _drain(self) -> None:
         patience = self._plan.patience_seconds
+        self._wait(lambda: any(worker.is_fit for worker in self._fleet.workers), START_SECONDS)
         if not self._wait(lambda: self._saboteur.is_done and not self._producer.is_alive(), patience):
             self._producer.stopping.set()
             self._producer.join(patience)

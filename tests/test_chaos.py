@@ -36,7 +36,7 @@ def test_no_task_is_lost_and_no_early_ack_task_starts_twice_under_every_fault(tm
 
 @pytest.mark.slow
 def test_stocks_transport_fails_the_same_audit(tmp_path, monkeypatch):
-    words = "--transport stock --tasks 2000 --faults 4 --lease 0.5 --only kill-machine --pool threads"
+    words = "--transport stock --tasks 2000 --faults 4 --lease 0.5 --patience 3 --only kill-machine -P threads"
 
     code, report = chaos(tmp_path, monkeypatch, words)
 
@@ -71,7 +71,7 @@ def test_the_audit_notices_each_kind_of_breach(tmp_path):
         for number, reason in {3: "worker-lost", 4: "worker-lost", 5: "failed", 8: "failed"}.items()
     ]
 
-    verdict = audit(Plan(10, 0, 1, (), "single", "redis", 1, ()), 13, {10, 11}, ledger, letters)
+    verdict = audit(Plan(10, 0, 1, (), "single", "redis", 1, (), 1), 13, {10, 11}, ledger, letters)
 
     assert verdict.breaches == {
         "lost": [9, 11],
