@@ -26,13 +26,14 @@ def replay(server: Server, box: Box, suffix: str, messages: Mapping[str, bytes])
     return int(server.run("replay", names, request, *messages.values()))
 
 
-def release(server: Server, lane: Lane, replacements: Sequence[tuple[Delayed, bytes]]) -> int:
+def release(server: Server, lane: Lane, replacements: Sequence[tuple[Delayed, bytes]], revoked: bool) -> int:
     """Queue a message now in place of each delayed one. Return how many were still waiting."""
     entries = [
         (old.entry, hashlib.sha1(old.message, usedforsecurity=False).hexdigest()) for old, _ in replacements
     ]
-    request = {"lane": str(lane), "stamp": str(Stamp(early=True)), "entries": entries}
-    keys = (server.keys.due, *server.keys.for_lane(lane))
+    stamp = Stamp(early=True, revoked=revoked)
+    request = {"lane": str(lane), "stamp": str(stamp), "revoked": revoked, "entries": entries}
+    keys = (server.keys.due, server.keys.locks, *server.keys.for_lane(lane))
     return int(server.run("release", keys, request, *(new for _, new in replacements)))
 
 

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import msgspec
 
-from beatqueue.broker.envelope import new_delivery_tag
+from beatqueue.broker.envelope import STAMP_KEY, Stamp, new_delivery_tag, stamp_of
 
 # Every worker, also a stock one, ends a task as revoked if it has expired.
 LONG_AGO = "2000-01-01T00:00:00+00:00"
+REPLAYED_HEADER = "beatqueue_replayed"
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
@@ -47,6 +48,10 @@ class Draft:
     @property
     def properties(self) -> dict[str, Any]:
         return _plain(self._properties)
+
+    @property
+    def stamp(self) -> Stamp:
+        return stamp_of(_plain({STAMP_KEY: self._envelope.get(STAMP_KEY, {})}))
 
     def set(self, **fields: object) -> Self:
         self._fields |= fields

@@ -32,6 +32,8 @@ def show(value: object) -> str:
 def show_duration(duration: timedelta) -> str:
     """Its two largest units, such as `3h 5m`."""
     seconds = abs(duration.total_seconds())
+    if 1 < seconds < 10:
+        return f"{round(seconds, 1):g}s"
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f}ms"
     left = round(seconds)

@@ -1,6 +1,7 @@
 """Durations and times as people type them: the option types `DURATION`, `PAST` and `FUTURE`."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -37,6 +38,14 @@ def parse_duration(text: str) -> timedelta:
         )
     except OverflowError:
         raise ValueError(f"{text!r} is too long a duration.") from None
+
+
+def parse_rate(text: str) -> tuple[int, timedelta]:
+    """`100/m`, `5/10s` or `100 per minute`."""
+    if found := re.fullmatch(r"(\d{1,9})\s*(?:/|per\s)\s*(.+)", text.strip().lower()):
+        with suppress(ValueError):
+            return int(found[1]), parse_duration(f"1{found[2]}" if found[2].isalpha() else found[2])
+    raise ValueError(f"{text!r} is not a rate. Give a whole number and a period, as in 100/m or 5/10s.")
 
 
 def parse_moment(text: str, now: datetime, direction: int) -> datetime:

@@ -8,6 +8,7 @@ from beatqueue.broker import interventions, revokes
 from beatqueue.broker.delays import Delayed, count_delayed, read_delayed, waiting_lanes
 from beatqueue.broker.envelope import summarize
 from beatqueue.broker.keys import Lane
+from beatqueue.broker.limits import NO_DUE_TIME
 from beatqueue.broker.rewriting import LONG_AGO, with_fields
 from beatqueue.broker.search import search_delayed
 from beatqueue.broker.server import Server
@@ -27,6 +28,8 @@ def select(server: Server, where: TaskFilter) -> Iterator[Delayed]:
         found = sorted(item for lane in lanes for item in search_delayed(server, lane, where.ids))
     if (until := where.until) is not None:
         found = takewhile(lambda item: item.due <= server_time(until), found)
+    if where.since or where.until:
+        found = (item for item in found if item.due != NO_DUE_TIME)
     for item in found:
         if where.admits(None if where.task is None else summarize(item.message).task, item.due):
             yield item
@@ -44,7 +47,7 @@ def describe(item: Delayed) -> DelayedTask:
         task_id=summary.task_id,
         task=summary.task,
         queue=item.lane.queue,
-        due_at=moment(item.due),
+        due_at=None if item.due == NO_DUE_TIME else moment(item.due),
         sent_at=summary.sent_at,
         args=summary.args,
         kwargs=summary.kwargs,
@@ -52,18 +55,19 @@ def describe(item: Delayed) -> DelayedTask:
 
 
 def run_now(server: Server, entries: Sequence[Entry]) -> int:
-    return _release(server, _reread(server, entries), eta=None)
+    """A task that waits for a limit would only lose its place in the line."""
+    items = [item for item in _reread(server, entries) if not summarize(item.message).stamp.turn]
+    return _release(server, items, revoked=False)
 
 
 def cancel(server: Server, entries: Sequence[Entry]) -> int:
     """A worker must still get each task, to store its state, fail its chord and send its signals.
 
-    The message itself is made to expire. So the cancel also holds on a stock worker, and
-    after the server has forgotten the revoke.
+    The message itself is made to expire. So the cancel also holds on a stock worker.
     """
     items = _reread(server, entries)
     revokes.remember(server, filter(None, (summarize(item.message).task_id for item in items)))
-    return _release(server, items, eta=None, expires=LONG_AGO)
+    return _release(server, items, revoked=True)
 
 
 def _reread(server: Server, entries: Sequence[Entry]) -> list[Delayed]:
@@ -78,11 +82,12 @@ def _reread(server: Server, entries: Sequence[Entry]) -> list[Delayed]:
     ]
 
 
-def _release(server: Server, items: Sequence[Delayed], **fields: object) -> int:
+def _release(server: Server, items: Sequence[Delayed], revoked: bool) -> int:
+    fields = {"eta": None, "expires": LONG_AGO} if revoked else {"eta": None}
     by_lane = defaultdict(list)
     for item in items:
         by_lane[item.lane].append((item, with_fields(item.message, **fields)))
-    return sum(interventions.release(server, lane, replacements) for lane, replacements in by_lane.items())
+    return sum(interventions.release(server, lane, replacements, revoked) for lane, replacements in by_lane.items())
 
 
 def _lanes(server: Server, where: TaskFilter) -> list[Lane]:

@@ -10,6 +10,7 @@ from beatqueue.broker.envelope import Summary
 from beatqueue.broker.keys import NOTICES
 from beatqueue.broker.leases import Leases, all_holders, lane_of
 from beatqueue.broker.server import Server
+from beatqueue.queues.limits import read_limits
 from beatqueue.queues.records import Depth, State, moment
 
 
@@ -34,7 +35,7 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
         counts[box.queue]["dead"] += dead_letters.count_letters(server, box)
 
     held_by_stock, trimmed = census.count_held_by_stock(server), dead_letters.count_trimmed(server)
-    paused = census.paused_queues(server)
+    paused, limits = census.paused_queues(server), read_limits(server)
     return [
         Depth(
             queue=queue,
@@ -48,6 +49,7 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
             oldest_age=max(moment(now) - min(since), timedelta()) if (since := ready_since[queue]) else None,
             consumers=counts[queue]["consumers"],
             paused=queue in paused,
+            limit=limits.get(queue),
         )
         for queue in queues
     ]

@@ -11,7 +11,7 @@ from beatqueue.queues.records import server_time
 
 @dataclass(frozen=True, kw_only=True)
 class TaskFilter:
-    """`task` may hold `*` and `?`. `since` and `until` bound when a task is due, and need a time zone."""
+    """`task` may hold `*` and `?`. `since` and `until` are aware, and bound when it is due or ended."""
 
     # An empty collection matches nothing.
     ids: Collection[str] | None = None

@@ -7,7 +7,7 @@ from beatqueue.broker import census, search
 from beatqueue.broker.envelope import Summary
 from beatqueue.broker.leases import Leases, all_holders, lane_of
 from beatqueue.broker.server import Server
-from beatqueue.queues import dead, delayed
+from beatqueue.queues import delayed, letters
 from beatqueue.queues.depths import state_of_lease
 from beatqueue.queues.filters import DeadFilter, TaskFilter
 from beatqueue.queues.records import Sighting, State, Whereabouts, moment
@@ -21,6 +21,7 @@ def locate(app: Any, server: Server, queues: Sequence[str], task_id: str) -> Whe
         *_ready(server, queues, task_id),
         *_held(server, task_id),
         *_dead(server, task_id),
+        *_completed(server, task_id),
     ]
     # Except by going back to wait, as a retry does.
     sightings = sightings or list(_delayed(server, task_id))
@@ -53,10 +54,15 @@ def _held(server: Server, task_id: str) -> Iterator[Sighting]:
 
 
 def _dead(server: Server, task_id: str) -> Iterator[Sighting]:
-    for letter in dead.describe(server, dead.select(server, DeadFilter(ids=[task_id]))):
+    for letter in letters.describe(server, letters.select(server, DeadFilter(ids=[task_id]))):
         yield Sighting(
             "dead", letter.queue, letter.task, letter.args, letter.kwargs, worker=letter.worker, letter=letter
         )
+
+
+def _completed(server: Server, task_id: str) -> Iterator[Sighting]:
+    for task in letters.describe_completed(server, letters.select(server, TaskFilter(ids=[task_id]))):
+        yield Sighting("completed", task.queue, task.task, task.args, task.kwargs, worker=task.worker)
 
 
 def _sighting(state: State, queue: str, task: Summary, worker: str | None = None) -> Sighting:

@@ -4,7 +4,7 @@ import time
 from difflib import get_close_matches
 from typing import Any
 
-from beatqueue.broker import census, dead_letters
+from beatqueue.broker import census, dead_letters, limits
 from beatqueue.broker.bindings import read_bindings
 from beatqueue.broker.delays import waiting_lanes
 from beatqueue.broker.leases import live_holders
@@ -46,6 +46,7 @@ class Names:
             *(name for name, queue in self._app.amqp.queues.items() if not _is_broadcast(queue)),
             *census.declared_queues(server),
             *census.paused_queues(server),
+            *limits.read_queue_limits(server),
             *(lane.queue for lane in waiting_lanes(server)),
             *(box.queue for box in dead_letters.boxes(server)),
             *(queue for profile in live_holders(server).values() for queue in profile.queues),

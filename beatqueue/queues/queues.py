@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import batched, islice
 from typing import TYPE_CHECKING, Any, Self
 
 from beatqueue.broker import bindings, census, dead_letters, interventions
-from beatqueue.broker.dead_letters import Box, Letter
-from beatqueue.queues import dead, delayed, replaying
+from beatqueue.broker.dead_letters import Letter
+from beatqueue.broker.limits import set_queue_limit
+from beatqueue.queues import delayed, letters, replaying
 from beatqueue.queues.connection import has_switched, open_server
 from beatqueue.queues.delayed import Entry
 from beatqueue.queues.depths import read_depths
 from beatqueue.queues.errors import NotSwitched
 from beatqueue.queues.filters import DeadFilter, TaskFilter, spellings_of
 from beatqueue.queues.finding import locate
+from beatqueue.queues.limits import as_rule
+from beatqueue.queues.throughput import read_throughput
 from beatqueue.queues.names import Names
-from beatqueue.queues.records import DeadLetter, DelayedTask, Depth, ErrorGroup, Progress, Whereabouts, moment
+from beatqueue.queues.records import CompletedTask, Throughput, DeadLetter, DelayedTask, Depth, ErrorGroup, Progress, Whereabouts, moment
 from beatqueue.transport.errors import as_kombu_errors
 
 if TYPE_CHECKING:
@@ -68,13 +71,7 @@ class Queues:
     @as_kombu_errors
     def pause(self, queue: str) -> None:
         """Workers fetch no more from it, but finish what they hold. Stock workers take no notice."""
-        queue = self._names.require(queue)
-        if not has_switched(self._app) and queue not in census.declared_queues(self._server):
-            raise NotSwitched(
-                f"{queue!r} was not paused, since stock workers would take no notice. Set broker_transport "
-                "to 'beatqueue:Transport', or use `celery control cancel_consumer`."
-            )
-        interventions.set_paused(self._server, queue, True)
+        interventions.set_paused(self._server, self._switched(queue), True)
 
     @as_kombu_errors
     def resume(self, queue: str) -> None:
@@ -85,6 +82,17 @@ class Queues:
         """Delete its ready and delayed tasks. What workers hold, and dead letters, stay."""
         return bindings.purge(self._server, self._names.require(queue))
 
+    @as_kombu_errors
+    def limit(self, queue: str, *, concurrency: int | None = None, rate: tuple[int, timedelta] | None = None) -> None:
+        """Replace the queue's limit, which holds across all workers. With neither argument, lift it."""
+        rule = as_rule(concurrency, rate)
+        set_queue_limit(self._server, self._switched(queue) if concurrency or rate else self._names.require(queue), rule)
+
+    @as_kombu_errors
+    def throughput(self, minutes: int = 60) -> list[Throughput]:
+        """As beatqueue workers count it. One that is killed loses its last second."""
+        return read_throughput(self._server, self._names.all(), minutes)
+
     # Dead letters
 
     @as_kombu_errors
@@ -92,22 +100,22 @@ class Queues:
         self, where: DeadFilter | str | None = None, *, limit: int | None = None, offset: int = 0
     ) -> list[DeadLetter]:
         """Newest first."""
-        letters = dead.select(self._server, self._filter(DeadFilter, where))
-        return list(dead.describe(self._server, _page(letters, limit, offset)))
+        found = letters.select(self._server, self._filter(DeadFilter, where))
+        return list(letters.describe(self._server, _page(found, limit, offset)))
 
     @as_kombu_errors
     def count_dead(self, where: DeadFilter | str | None = None) -> int:
-        return dead.count(self._server, self._filter(DeadFilter, where))
+        return letters.count(self._server, self._filter(DeadFilter, where))
 
     @as_kombu_errors
     def dead_by_error(self, where: DeadFilter | None = None) -> list[ErrorGroup]:
         """The largest group first."""
-        return dead.group_by_error(dead.select(self._server, self._filter(DeadFilter, where)))
+        return letters.group_by_error(letters.select(self._server, self._filter(DeadFilter, where)))
 
     @as_kombu_errors
     def raw_message(self, letter: DeadLetter) -> bytes | None:
         """The whole message, in which nothing is masked. None if the letter has gone."""
-        return dead_letters.read_message(self._server, Box(letter.reason, letter.queue), letter.id)
+        return letters.read_message(self._server, letter)
 
     @as_kombu_errors
     def replay(self, where: DeadFilter | str, progress: Progress = _unreported) -> int:
@@ -116,15 +124,15 @@ class Queues:
         A stored failure, a past `expires` and an earlier revoke are cleared. A chord that has
         failed stays failed.
         """
-        letters = self._letters(where)
-        return _in_steps(letters, lambda some: replaying.replay(self._app, self._server, some), progress)
+        found = self._letters(where)
+        return _in_steps(found, lambda some: replaying.replay(self._app, self._server, some), progress)
 
     @as_kombu_errors
     def delete_dead(self, where: DeadFilter | str, progress: Progress = _unreported) -> int:
-        def delete(letters: Sequence[Letter]) -> int:
+        def delete(found: Sequence[Letter]) -> int:
             return sum(
                 dead_letters.delete(self._server, box, [letter.id for letter in some])
-                for box, some in dead.by_box(letters).items()
+                for box, some in letters.by_box(found).items()
             )
 
         return _in_steps(self._letters(where), delete, progress)
@@ -145,13 +153,25 @@ class Queues:
 
     @as_kombu_errors
     def run_now(self, where: TaskFilter | str, progress: Progress = _unreported) -> int:
-        """Put delayed tasks at the front of their queues."""
+        """Put delayed tasks at the front of their queues. Those that wait for a limit go on waiting."""
         return _in_steps(self._entries(where), lambda some: delayed.run_now(self._server, some), progress)
 
     @as_kombu_errors
     def cancel(self, where: TaskFilter | str, progress: Progress = _unreported) -> int:
         """Revoke delayed tasks. The next worker of their queue stores their state as REVOKED."""
         return _in_steps(self._entries(where), lambda some: delayed.cancel(self._server, some), progress)
+
+    # Completed tasks
+
+    @as_kombu_errors
+    def completed(self, where: TaskFilter | str | None = None, *, limit: int | None = None, offset: int = 0) -> list[CompletedTask]:
+        """Those of tasks that set `keep_completed`, newest first."""
+        found = letters.select(self._server, self._filter(TaskFilter, where))
+        return list(letters.describe_completed(self._server, _page(found, limit, offset)))
+
+    @as_kombu_errors
+    def count_completed(self, where: TaskFilter | str | None = None) -> int:
+        return letters.count(self._server, self._filter(TaskFilter, where))
 
     # The whole broker
 
@@ -174,6 +194,15 @@ class Queues:
 
         return roll_back(self._app, self._server, self._names.all(), dry_run, progress)
 
+    def _switched(self, queue: str) -> str:
+        queue = self._names.require(queue)
+        if not has_switched(self._app) and queue not in census.declared_queues(self._server):
+            raise NotSwitched(
+                f"{queue!r} was not changed, since stock workers would take no notice. "
+                "Set broker_transport to 'beatqueue:Transport' first."
+            )
+        return queue
+
     def _filter[F: TaskFilter](self, kind: type[F], where: F | str | None) -> F:
         if where is None:
             return kind()
@@ -184,7 +213,7 @@ class Queues:
         return where if where.queue is None else replace(where, queue=self._names.require(where.queue))
 
     def _letters(self, where: DeadFilter | str) -> list[Letter]:
-        return list(dead.select(self._server, self._filter(DeadFilter, _given(where))))[::-1]
+        return list(letters.select(self._server, self._filter(DeadFilter, _given(where))))[::-1]
 
     def _entries(self, where: TaskFilter | str) -> list[Entry]:
         found = delayed.select(self._server, self._filter(TaskFilter, _given(where)))

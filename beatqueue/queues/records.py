@@ -9,13 +9,23 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 # Called with how many are done, and how many there are.
 type Progress = Callable[[int, int], None]
-type State = Literal["ready", "delayed", "prefetched", "running", "orphaned", "held-by-stock", "dead"]
+type State = Literal["ready", "delayed", "prefetched", "running", "orphaned", "held-by-stock", "dead", "completed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """On a queue, across all workers."""
+
+    concurrency: int | None = None
+    # At most so many starts in any period of that length.
+    rate: tuple[int, timedelta] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Depth:
     queue: str
     ready: int
+    # Waiting on the server, for their time or for a limit of their own.
     delayed: int
     running: int
     # Fetched and not started. It includes all that stock workers hold, since they do not tell.
@@ -30,6 +40,7 @@ class Depth:
     # Live beatqueue consumers. Stock workers leave no trace on the server.
     consumers: int
     paused: bool
+    limit: Limit | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +79,40 @@ class DelayedTask:
     task_id: str | None
     task: str | None
     queue: str
-    due_at: datetime
+    # None if it waits for a concurrency or rate limit.
+    due_at: datetime | None
     sent_at: datetime | None
     args: str | None
     kwargs: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CompletedTask:
+    task_id: str | None
+    task: str | None
+    queue: str
+    worker: str
+    completed_at: datetime
+    args: str | None
+    kwargs: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Ends:
+    """How many runs ended in each way."""
+
+    completed: int
+    retried: int
+    dead: int
+
+
+@dataclass(frozen=True, slots=True)
+class Throughput:
+    queue: str
+    ever: Ends
+    recent: Ends
+    # The parts of `recent`, each with its start, oldest first. The last is still under way.
+    minutes: tuple[tuple[datetime, Ends], ...]
 
 
 @dataclass(frozen=True, slots=True)

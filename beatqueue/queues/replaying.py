@@ -11,9 +11,9 @@ from beatqueue.broker import interventions
 from beatqueue.broker.dead_letters import Letter
 from beatqueue.broker.envelope import mapping
 from beatqueue.broker.revokes import stamp_subject
-from beatqueue.broker.rewriting import Draft
+from beatqueue.broker.rewriting import REPLAYED_HEADER, Draft
 from beatqueue.broker.server import Server
-from beatqueue.queues.dead import with_messages
+from beatqueue.queues.letters import with_messages
 from beatqueue.queues.records import moment
 from beatqueue.queues.results import forget_failure
 
@@ -37,7 +37,7 @@ def _renewed(server: Server, message: bytes, now: int) -> bytes:
         return message
     fields = draft.fields
     # A worker ignores the revokes from before this time. Retries keep the header.
-    draft.as_if_sent_now().set(retries=0, eta=None, beatqueue_replayed=now)
+    draft.as_if_sent_now().set(retries=0, eta=None, **{REPLAYED_HEADER: now})
     if not _is_ahead(fields.get("expires"), moment(now)):
         draft.set(expires=None)
     if stamps := mapping(fields.get("stamps")):

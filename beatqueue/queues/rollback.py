@@ -7,7 +7,7 @@ from typing import Any
 
 from kombu.serialization import prepare_accept_content
 
-from beatqueue.broker import census, dead_letters, delays, interventions
+from beatqueue.broker import census, dead_letters, delays, interventions, limits
 from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.leases import Leases, lane_of
 from beatqueue.broker.paging import read_list
@@ -39,6 +39,7 @@ class Rollback:
     unannounced: tuple[str, ...]
     dead_letters: int
     paused_queues: tuple[str, ...]
+    limited_queues: tuple[str, ...]
     live_workers: tuple[str, ...]
     live_schedulers: int
     # The queues that live workers still serve, which were left as they are.
@@ -79,6 +80,7 @@ def roll_back(app: Any, server: Server, queues: Sequence[str], dry_run: bool, pr
         unannounced=unannounced,
         dead_letters=sum(dead_letters.count_letters(server, box) for box in dead_letters.boxes(server)),
         paused_queues=tuple(sorted(census.paused_queues(server))),
+        limited_queues=tuple(sorted(limits.read_queue_limits(server))),
         live_workers=tuple(sorted(profile.name for profile in roll.live.values())),
         live_schedulers=roll.schedulers,
         skipped_queues=tuple(sorted(served)),
@@ -142,7 +144,7 @@ def _expire_revoked(server: Server, queues: Collection[str], dry_run: bool) -> i
         fields = draft.fields if draft else {}
         if not draft or not isinstance(fields.get("id"), str) or fields.get("expires") == LONG_AGO:
             return False
-        return revokes.apply(fields, draft.properties)
+        return revokes.apply(fields, draft.properties, draft.stamp)
 
     lanes = [lane for queue in queues for lane in server.keys.lanes(queue)]
     expired = sum(would_run_though_revoked(item.message) for item in delays.read_delayed(server, lanes))

@@ -116,6 +116,32 @@ def test_a_replay_outranks_a_past_expiry_a_future_eta_and_a_waiting_notice(
     assert project.records("errback") == []
 
 
+def test_a_replay_outranks_an_earlier_revoke_but_not_a_later_one(project, open_queues):
+    shop = project.define(SHOP)
+    queues = open_queues(shop.app)
+    queues.pause("celery")
+    project.worker()
+    queues.resume("celery")
+    for name in ("by-id", "by-stamp", "later"):
+        charge = shop.charge.s().set(task_id=name)
+        charge.stamp(customer=name)
+        charge.delay()
+    wait_for(lambda: queues.count_dead() == 3)
+    assert shop.app.control.revoke("by-id", reply=True, limit=1, timeout=30)
+    assert shop.app.control.broadcast(
+        "revoke_by_stamped_headers", {"headers": {"customer": "by-stamp"}}, reply=True, limit=1, timeout=30
+    )
+    queues.pause("celery")
+
+    assert queues.replay(DeadFilter()) == 3
+    assert shop.app.control.revoke("later", reply=True, limit=1, timeout=30)
+    queues.resume("celery")
+
+    wait_for(lambda: queues.count_dead() == 2)
+    assert sorted(ids(queues.dead())) == ["by-id", "by-stamp"]
+    assert len(project.records("tried")) == 15
+
+
 def test_two_replays_at_once_queue_each_letter_once_and_in_order(project, valkey, open_queues):
     shop = project.define(SHOP)
     sent = [shop.note.delay().id for _ in range(250)]

@@ -4,6 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from beatqueue.broker.keys import Lane
+from beatqueue.broker.locks import Lock
+from beatqueue.broker.sending import Outgoing, send
+from tests.support.queues import server_of
 from beatqueue.queues.filters import TaskFilter
 from beatqueue.testing.waiting import wait_for
 
@@ -89,3 +93,19 @@ def test_many_tasks_due_at_one_moment_are_all_cancelled(project, open_queues, pr
 
     assert reports[-1] == (350, 350)
     assert queues.count_delayed() == 0
+
+
+@pytest.mark.parametrize(("change", "is_locked"), [("run_now", True), ("cancel", False)])
+def test_a_unique_task_keeps_its_lock_when_hastened_and_loses_it_when_cancelled(
+    project, valkey, open_queues, promoter, change, is_locked
+):
+    shop = project.define(SHOP)
+    promoter(shop.app)
+    shop.other.apply_async()
+    message, lock = valkey.client.rpop("celery"), Lock("abc", "finished")
+    server = server_of(shop.app)
+    send(server, [Outgoing(Lane("celery"), message, 500, "first", lock=lock)])
+
+    assert getattr(open_queues(shop.app), change)(TaskFilter()) == 1
+
+    assert bool(send(server, [Outgoing(Lane("celery"), message, 0, "second", lock=lock)])) == is_locked

@@ -1,5 +1,6 @@
 """`beatqueue delayed`"""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -22,7 +23,7 @@ _filter_options = choosing.options(
 
 @click.group()
 def command() -> None:
-    """List, run and cancel tasks that wait for their time."""
+    """List, run and cancel tasks that wait for their time, or for a limit."""
 
 
 @command.command("list")
@@ -40,17 +41,7 @@ def list_(queues: Queues, /, limit: int | None, offset: int, as_json: bool, **fi
         print_json(tasks)
         return
     now = queues.now()
-    rows = (
-        (
-            t.task_id,
-            t.task,
-            t.queue,
-            t.due_at,
-            t.due_at - now if t.due_at > now else "now",
-            [t.args, t.kwargs],
-        )
-        for t in tasks
-    )
+    rows = ((t.task_id, t.task, t.queue, t.due_at, _wait(t.due_at, now), [t.args, t.kwargs]) for t in tasks)
     print_table(["id", "task", "queue", "due", "in", "arguments"], rows, "No delayed tasks.")
     if len(tasks) == limit:
         choosing.note_the_rest(len(tasks), offset, queues.count_delayed(where))
@@ -64,11 +55,14 @@ def list_(queues: Queues, /, limit: int | None, offset: int, as_json: bool, **fi
 def run(queues: Queues, /, ids: tuple[str, ...], everything: bool, yes: bool, **filters: Any) -> None:
     """Run delayed tasks now."""
     where, total = _choose(queues, ids, everything, filters)
+    queued = 0
     if total:
         confirm(f"Run {counted(total, 'delayed task')} now?", yes)
         with progress("Queueing") as report:
-            total = queues.run_now(where, report)
-    say(f"Queued {counted(total, 'task')} to run now.")
+            queued = queues.run_now(where, report)
+    say(f"Queued {counted(queued, 'task')} to run now.")
+    if queued < total:
+        say(f"The other {total - queued:,} wait for a limit, or were no longer delayed.")
 
 
 @command.command()
@@ -84,6 +78,12 @@ def cancel(queues: Queues, /, ids: tuple[str, ...], everything: bool, yes: bool,
         with progress("Cancelling") as report:
             total = queues.cancel(where, report)
     say(f"Cancelled {counted(total, 'task')}.")
+
+
+def _wait(due_at: datetime | None, now: datetime) -> object:
+    if due_at is None:
+        return "waiting for a limit"
+    return due_at - now if due_at > now else "now"
 
 
 def _choose(

@@ -1,17 +1,20 @@
 """`beatqueue queues`"""
 
-from dataclasses import astuple, fields
+import math
+from dataclasses import astuple, fields, replace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import click
 
 from beatqueue.cli.commands._choosing import options, pass_queues
 from beatqueue.cli.output import confirm, json_option, print_json, print_table, say, yes_option
-from beatqueue.cli.text import counted
+from beatqueue.cli.text import counted, show
+from beatqueue.cli.times import DURATION, parse_rate
 
 if TYPE_CHECKING:
     from beatqueue.queues.queues import Queues
-    from beatqueue.queues.records import Depth
+    from beatqueue.queues.records import Depth, Limit
 
 _queue_arguments = options(
     click.argument("names", nargs=-1, metavar="QUEUE..."),
@@ -21,7 +24,7 @@ _queue_arguments = options(
 
 @click.group()
 def command() -> None:
-    """List, pause, resume and purge queues."""
+    """List, pause, limit and purge queues."""
 
 
 @command.command("list")
@@ -35,10 +38,47 @@ def list_(queues: Queues, names: tuple[str, ...], as_json: bool) -> None:
     depths = _chosen(queues, names, everything=not names)
     if as_json:
         print_json(depths)
-    else:
-        print_table(
-            [field.name.removesuffix("_age") for field in fields(Depth)], map(astuple, depths), "No queues."
-        )
+        return
+    columns = tuple(field.name for field in fields(Depth))
+    rows = ([_show_limit(d.limit) if name == "limit" else getattr(d, name) for name in columns] for d in depths)
+    print_table([name.removesuffix("_age") for name in columns], rows, "No queues.")
+
+
+@command.command()
+@click.option("--last", type=DURATION, default="1h", show_default=True, help="Up to 24h, in whole minutes.")
+@json_option
+@pass_queues
+def throughput(queues: Queues, last: timedelta, as_json: bool) -> None:
+    """Show how many tasks completed, retried and died."""
+    found = queues.throughput(math.ceil(last / timedelta(minutes=1)))
+    if as_json:
+        print_json(found)
+        return
+    rows = ((it.queue, *astuple(it.recent), *astuple(it.ever)) for it in found)
+    ends = ["completed", "retried", "dead"]
+    print_table(["queue", *ends, *(f"{end} ever" for end in ends)], rows, "No queues.")
+
+
+@command.command()
+@click.argument("name", metavar="QUEUE")
+@click.option("-c", "--concurrency", metavar="N", help="At most so many at once, or `none`.")
+@click.option("--rate", metavar="RATE", help="At most so many starts, as in 100/m or 5/10s, or `none`.")
+@click.option("--clear", is_flag=True, help="Lift both limits.")
+@pass_queues
+def limit(queues: Queues, name: str, concurrency: str | None, rate: str | None, clear: bool) -> None:
+    """Limit a queue across all workers, or show its limits. A limit that is not named stays."""
+    from beatqueue.queues.records import Limit
+
+    depth = queues.depth(name)
+    old = depth.limit or Limit()
+    new = Limit() if clear else old
+    if concurrency is not None:
+        new = replace(new, concurrency=None if _means_none(concurrency) else click.INT.convert(concurrency, None, None))
+    if rate is not None:
+        new = replace(new, rate=None if _means_none(rate) else parse_rate(rate))
+    if new != old:
+        queues.limit(depth.queue, concurrency=new.concurrency, rate=new.rate)
+    say(f"{depth.queue}: {_show_limit(new) or 'no limit'}.")
 
 
 @command.command()
@@ -95,3 +135,13 @@ def _chosen(queues: Queues, names: tuple[str, ...], everything: bool) -> list[De
                 raise
             depths += [queues.depth(part) for part in name.split(",") if part.strip()]
     return list({depth.queue: depth for depth in depths}.values())
+
+
+def _means_none(text: str) -> bool:
+    return text.strip().lower() in ("none", "off", "unlimited")
+
+
+def _show_limit(limit: Limit | None) -> str | None:
+    parts = [f"{limit.concurrency:,} at once"] if limit and limit.concurrency else []
+    parts += [f"{limit.rate[0]:,} per {show(limit.rate[1])}"] if limit and limit.rate else []
+    return ", ".join(parts) or None

@@ -63,6 +63,8 @@ def _describe(done: Rollback) -> None:
             f"Paused: {show(done.paused_queues)}. Stock workers ignore pauses, so leave those out of -Q "
             "to keep them idle. The pauses hold again if you return to beatqueue."
         )
+    if done.limited_queues:
+        say(f"Limited: {show(done.limited_queues)}. Stock workers ignore all limits, and will run at full speed.")
     if done.delayed:
         say("Set visibility_timeout above your longest delay, or stock can run a delayed task twice.")
 

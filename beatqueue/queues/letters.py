@@ -1,4 +1,4 @@
-"""Reading dead letters."""
+"""Reading dead letters, and the completed tasks that are kept in the same way."""
 
 import heapq
 import re
@@ -10,8 +10,8 @@ from beatqueue.broker import dead_letters
 from beatqueue.broker.dead_letters import Box, Letter
 from beatqueue.broker.envelope import summarize
 from beatqueue.broker.server import Server
-from beatqueue.queues.filters import DeadFilter
-from beatqueue.queues.records import DeadLetter, ErrorGroup, moment
+from beatqueue.queues.filters import DeadFilter, TaskFilter
+from beatqueue.queues.records import CompletedTask, DeadLetter, ErrorGroup, moment
 
 LETTERS_PER_CALL = 100
 _WORD_WITH_A_DIGIT = re.compile(
@@ -19,23 +19,32 @@ _WORD_WITH_A_DIGIT = re.compile(
 )
 
 
-def select(server: Server, where: DeadFilter) -> Iterator[Letter]:
-    """Newest first."""
-    letters = heapq.merge(
-        *(dead_letters.read_letters(server, box) for box in _boxes(server, where)), reverse=True
-    )
-    error = (where.error or "").casefold()
-    for letter in letters:
+def select(server: Server, where: TaskFilter) -> Iterator[Letter]:
+    """Newest first. A `DeadFilter` chooses among dead letters, and a plain one among completed tasks."""
+    sources = (dead_letters.read_letters(server, box) for box in _boxes(server, where))
+    error = (where.error or "").casefold() if isinstance(where, DeadFilter) else ""
+    for letter in heapq.merge(*sources, reverse=True):
         cover = letter.cover
         named = where.ids is None or letter.id in where.ids or cover.task_id in where.ids
         if named and where.admits(cover.task, letter.died) and error in cover.error.casefold():
             yield letter
 
 
-def count(server: Server, where: DeadFilter) -> int:
-    if where == DeadFilter(queue=where.queue, reason=where.reason):
+def count(server: Server, where: TaskFilter) -> int:
+    if {name for name, value in vars(where).items() if value is not None} <= {"queue", "reason"}:
         return sum(dead_letters.count_letters(server, box) for box in _boxes(server, where))
     return sum(1 for _ in select(server, where))
+
+
+def read_message(server: Server, letter: DeadLetter) -> bytes | None:
+    boxes = _boxes(server, DeadFilter(queue=letter.queue, reason=letter.reason))
+    messages = (dead_letters.read_message(server, box, letter.id) for box in boxes)
+    return next((message for message in messages if message is not None), None)
+
+
+def describe_completed(server: Server, letters: Iterable[Letter]) -> Iterator[CompletedTask]:
+    for it in describe(server, letters):
+        yield CompletedTask(it.task_id, it.task, it.queue, it.worker, it.died_at, it.args, it.kwargs)
 
 
 def describe(server: Server, letters: Iterable[Letter]) -> Iterator[DeadLetter]:
@@ -97,9 +106,9 @@ def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
     ]
 
 
-def _boxes(server: Server, where: DeadFilter) -> list[Box]:
-    return [
-        box
-        for box in dead_letters.boxes(server)
-        if where.queue in (None, box.queue) and where.reason in (None, box.reason)
-    ]
+def _boxes(server: Server, where: TaskFilter) -> list[Box]:
+    if isinstance(where, DeadFilter):
+        boxes = [box for box in dead_letters.boxes(server) if where.reason in (None, box.reason)]
+    else:
+        boxes = dead_letters.boxes(server, completed=True)
+    return [box for box in boxes if where.queue in (None, box.queue)]
