@@ -80,7 +80,9 @@ def main(
     started twice, none started ahead of its time, and no worker crashed or hung by itself.
     """
     kinds = choose_kinds(patterns, pools, transport)
-    plan = Plan(tasks, faults, seed, pools, topology, TRANSPORTS[transport], lease, kinds, patience or 4 * lease + 20)
+    plan = Plan(
+        tasks, faults, seed, pools, topology, TRANSPORTS[transport], lease, kinds, patience or 4 * lease + 20
+    )
     directory, started = Path(tempfile.mkdtemp(prefix="beatqueue-chaos-")), time.monotonic()
     # So that the servers and workers are ended too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

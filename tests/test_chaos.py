@@ -36,7 +36,9 @@ def test_no_task_is_lost_and_no_early_ack_task_starts_twice_under_every_fault(tm
 
 @pytest.mark.slow
 def test_stocks_transport_fails_the_same_audit(tmp_path, monkeypatch):
-    words = "--transport stock --tasks 2000 --faults 4 --lease 0.5 --patience 3 --only kill-machine -P threads"
+    words = (
+        "--transport stock --tasks 2000 --faults 4 --lease 0.5 --patience 3 --only kill-machine -P threads"
+    )
 
     code, report = chaos(tmp_path, monkeypatch, words)
 

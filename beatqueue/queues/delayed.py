@@ -87,7 +87,9 @@ def _release(server: Server, items: Sequence[Delayed], revoked: bool) -> int:
     by_lane = defaultdict(list)
     for item in items:
         by_lane[item.lane].append((item, with_fields(item.message, **fields)))
-    return sum(interventions.release(server, lane, replacements, revoked) for lane, replacements in by_lane.items())
+    return sum(
+        interventions.release(server, lane, replacements, revoked) for lane, replacements in by_lane.items()
+    )
 
 
 def _lanes(server: Server, where: TaskFilter) -> list[Lane]:

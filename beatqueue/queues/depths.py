@@ -1,17 +1,17 @@
-"""How much each queue holds."""
+"""How much each queue and worker holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from beatqueue.broker import census, dead_letters
 from beatqueue.broker.delays import waiting_lanes
 from beatqueue.broker.envelope import Summary
 from beatqueue.broker.keys import NOTICES
-from beatqueue.broker.leases import Leases, all_holders, lane_of
+from beatqueue.broker.leases import Leases, all_holders, lane_of, live_holders
 from beatqueue.broker.server import Server
 from beatqueue.queues.limits import read_limits
-from beatqueue.queues.records import Depth, State, moment
+from beatqueue.queues.records import Depth, State, Worker, moment
 
 
 def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
@@ -25,10 +25,8 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
         ready_since[lane.queue] += filter(None, (_ready_since(task, moment(now)) for task in measure.front))
     for holder, deadline in all_holders(server).items():
         leases = Leases(server, holder)
-        marks = leases.marks()
-        for token in leases.tokens():
-            if (lane := lane_of(token)).suffix != NOTICES:
-                counts[lane.queue][state_of_lease(deadline > now, token in marks)] += 1
+        for queue, state in _held(leases, deadline > now):
+            counts[queue][state] += 1
         for queue in leases.profile().queues if deadline > now else ():
             counts[queue]["consumers"] += 1
     for box in dead_letters.boxes(server):
@@ -55,10 +53,25 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
     ]
 
 
+def read_workers(server: Server) -> list[Worker]:
+    workers = []
+    for holder, profile in sorted(live_holders(server).items(), key=lambda item: item[1].name):
+        states = Counter(state for _, state in _held(Leases(server, holder), holder_lives=True))
+        workers.append(Worker(profile.name, profile.queues, states["running"], states["prefetched"]))
+    return workers
+
+
 def state_of_lease(holder_lives: bool, marked: bool) -> State:
     if not holder_lives:
         return "orphaned"
     return "running" if marked else "prefetched"
+
+
+def _held(leases: Leases, holder_lives: bool) -> Iterator[tuple[str, State]]:
+    marks = leases.marks()
+    for token in leases.tokens():
+        if (lane := lane_of(token)).suffix != NOTICES:
+            yield lane.queue, state_of_lease(holder_lives, token in marks)
 
 
 def _ready_since(task: Summary, now: datetime) -> datetime | None:

@@ -44,6 +44,8 @@ class DeadFilter(TaskFilter):
 
     reason: str | None = None
     error: str | None = None
+    # The key of an `ErrorGroup`.
+    group: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,11 +9,13 @@ from itertools import batched
 from beatqueue.broker import dead_letters
 from beatqueue.broker.dead_letters import Box, Letter
 from beatqueue.broker.envelope import summarize
+from beatqueue.broker.locks import digest
 from beatqueue.broker.server import Server
 from beatqueue.queues.filters import DeadFilter, TaskFilter
 from beatqueue.queues.records import CompletedTask, DeadLetter, ErrorGroup, moment
 
 LETTERS_PER_CALL = 100
+GROUP_KEY_LENGTH = 12
 _WORD_WITH_A_DIGIT = re.compile(
     r"\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|\b(?:0x)?[a-f]*\d[\da-f]*\b|\d+"
 )
@@ -22,11 +24,10 @@ _WORD_WITH_A_DIGIT = re.compile(
 def select(server: Server, where: TaskFilter) -> Iterator[Letter]:
     """Newest first. A `DeadFilter` chooses among dead letters, and a plain one among completed tasks."""
     sources = (dead_letters.read_letters(server, box) for box in _boxes(server, where))
-    error = (where.error or "").casefold() if isinstance(where, DeadFilter) else ""
     for letter in heapq.merge(*sources, reverse=True):
         cover = letter.cover
         named = where.ids is None or letter.id in where.ids or cover.task_id in where.ids
-        if named and where.admits(cover.task, letter.died) and error in cover.error.casefold():
+        if named and where.admits(cover.task, letter.died) and _has_error(letter, where):
             yield letter
 
 
@@ -88,11 +89,10 @@ def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
     """`letters` are newest first. The largest group comes first."""
     groups = defaultdict(list)
     for letter in letters:
-        cover = letter.cover
-        shape = _WORD_WITH_A_DIGIT.sub("#", cover.error.removeprefix(cover.worker))
-        groups[cover.task, letter.box.reason, shape].append(letter)
+        groups[_group_key(letter)].append(letter)
     return [
         ErrorGroup(
+            key=_group_key(group[0]),
             count=len(group),
             task=group[0].cover.task,
             reason=group[0].box.reason,
@@ -104,6 +104,20 @@ def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
         )
         for group in sorted(groups.values(), key=len, reverse=True)
     ]
+
+
+def _has_error(letter: Letter, where: TaskFilter) -> bool:
+    if not isinstance(where, DeadFilter):
+        return True
+    if where.error is not None and where.error.casefold() not in letter.cover.error.casefold():
+        return False
+    return where.group is None or where.group.strip().lower() == _group_key(letter)
+
+
+def _group_key(letter: Letter) -> str:
+    cover = letter.cover
+    shape = _WORD_WITH_A_DIGIT.sub("#", cover.error.removeprefix(cover.worker))
+    return digest(repr((cover.task, letter.box.reason, shape)))[:GROUP_KEY_LENGTH]
 
 
 def _boxes(server: Server, where: TaskFilter) -> list[Box]:

@@ -18,11 +18,15 @@ def read_limits(server: Server) -> dict[str, Limit]:
 
 def as_rule(concurrency: int | None, rate: tuple[int, timedelta] | None) -> Rule:
     if concurrency is not None and not (type(concurrency) is int and 1 <= concurrency <= MAX_CONCURRENCY):
-        raise ValueError(f"The concurrency must be from 1 to {MAX_CONCURRENCY:,}. To start nothing, pause the queue.")
+        raise ValueError(
+            f"The concurrency must be from 1 to {MAX_CONCURRENCY:,}. To start nothing, pause the queue."
+        )
     match rate:
         case None:
             return Rule(concurrency=concurrency)
         case [int(starts), timedelta() as period]:
             if 1 <= starts <= MAX_RATE_COUNT and 0.001 <= period.total_seconds() <= MAX_SECONDS:
                 return Rule(concurrency=concurrency, rate=(starts, period.total_seconds()))
-    raise ValueError(f"A rate must be from 1 to {MAX_RATE_COUNT:,} starts, and a period from 1 ms to 10 years.")
+    raise ValueError(
+        f"A rate must be from 1 to {MAX_RATE_COUNT:,} starts, and a period from 1 ms to 10 years."
+    )

@@ -8,18 +8,32 @@ from typing import TYPE_CHECKING, Any, Self
 
 from beatqueue.broker import bindings, census, dead_letters, interventions
 from beatqueue.broker.dead_letters import Letter
+from beatqueue.broker.durability import read_facts
 from beatqueue.broker.limits import set_queue_limit
 from beatqueue.queues import delayed, letters, replaying
 from beatqueue.queues.connection import has_switched, open_server
 from beatqueue.queues.delayed import Entry
-from beatqueue.queues.depths import read_depths
+from beatqueue.queues.depths import read_depths, read_workers
 from beatqueue.queues.errors import NotSwitched
 from beatqueue.queues.filters import DeadFilter, TaskFilter, spellings_of
 from beatqueue.queues.finding import locate
+from beatqueue.queues.health import health_of
 from beatqueue.queues.limits import as_rule
-from beatqueue.queues.throughput import read_throughput
 from beatqueue.queues.names import Names
-from beatqueue.queues.records import CompletedTask, Throughput, DeadLetter, DelayedTask, Depth, ErrorGroup, Progress, Whereabouts, moment
+from beatqueue.queues.records import (
+    CompletedTask,
+    DeadLetter,
+    DelayedTask,
+    Depth,
+    ErrorGroup,
+    Progress,
+    ServerHealth,
+    Throughput,
+    Whereabouts,
+    Worker,
+    moment,
+)
+from beatqueue.queues.throughput import read_throughput
 from beatqueue.transport.errors import as_kombu_errors
 
 if TYPE_CHECKING:
@@ -83,10 +97,14 @@ class Queues:
         return bindings.purge(self._server, self._names.require(queue))
 
     @as_kombu_errors
-    def limit(self, queue: str, *, concurrency: int | None = None, rate: tuple[int, timedelta] | None = None) -> None:
+    def limit(
+        self, queue: str, *, concurrency: int | None = None, rate: tuple[int, timedelta] | None = None
+    ) -> None:
         """Replace the queue's limit, which holds across all workers. With neither argument, lift it."""
         rule = as_rule(concurrency, rate)
-        set_queue_limit(self._server, self._switched(queue) if concurrency or rate else self._names.require(queue), rule)
+        set_queue_limit(
+            self._server, self._switched(queue) if concurrency or rate else self._names.require(queue), rule
+        )
 
     @as_kombu_errors
     def throughput(self, minutes: int = 60) -> list[Throughput]:
@@ -164,7 +182,9 @@ class Queues:
     # Completed tasks
 
     @as_kombu_errors
-    def completed(self, where: TaskFilter | str | None = None, *, limit: int | None = None, offset: int = 0) -> list[CompletedTask]:
+    def completed(
+        self, where: TaskFilter | str | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> list[CompletedTask]:
         """Those of tasks that set `keep_completed`, newest first."""
         found = letters.select(self._server, self._filter(TaskFilter, where))
         return list(letters.describe_completed(self._server, _page(found, limit, offset)))
@@ -174,6 +194,15 @@ class Queues:
         return letters.count(self._server, self._filter(TaskFilter, where))
 
     # The whole broker
+
+    @as_kombu_errors
+    def server(self) -> ServerHealth:
+        return health_of(read_facts(self._server))
+
+    @as_kombu_errors
+    def workers(self) -> list[Worker]:
+        """Stock workers leave no trace on the server, so they are not among them."""
+        return read_workers(self._server)
 
     @as_kombu_errors
     def find(self, task_id: str) -> Whereabouts:

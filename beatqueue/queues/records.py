@@ -9,7 +9,9 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 # Called with how many are done, and how many there are.
 type Progress = Callable[[int, int], None]
-type State = Literal["ready", "delayed", "prefetched", "running", "orphaned", "held-by-stock", "dead", "completed"]
+type State = Literal[
+    "ready", "delayed", "prefetched", "running", "orphaned", "held-by-stock", "dead", "completed"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,8 @@ class DeadLetter:
 class ErrorGroup:
     """Dead letters of one task whose errors differ only in numbers and ids."""
 
+    # For `DeadFilter(group=)`.
+    key: str
     count: int
     task: str | None
     reason: str
@@ -142,6 +146,38 @@ class Whereabouts:
 
     def __bool__(self) -> bool:
         return bool(self.sightings or self.revoked_at or self.result)
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """A live beatqueue consumer."""
+
+    name: str
+    queues: tuple[str, ...]
+    running: int
+    prefetched: int
+
+
+@dataclass(frozen=True, slots=True)
+class Risk:
+    topic: Literal["server", "eviction", "persistence", "memory"]
+    problem: str
+    fix: str
+    # Whether tasks can be lost or refused as things stand.
+    severe: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ServerHealth:
+    """What the server does not report is None, and so is a memory limit that is not set."""
+
+    product: str | None
+    version: str | None
+    policy: str | None
+    aof: bool | None
+    used_bytes: int | None
+    limit_bytes: int | None
+    risks: tuple[Risk, ...]
 
 
 def moment(server_time: int) -> datetime:

@@ -11,9 +11,14 @@ from beatqueue.queues.records import Ends, Throughput, moment
 
 def read_throughput(server: Server, queues: Sequence[str], minutes: int) -> list[Throughput]:
     if not 1 <= minutes <= MINUTES_KEPT:
-        raise ValueError(f"Throughput is kept by the minute, for {MINUTES_KEPT // 60} hours. Ask for a time in that range.")
+        raise ValueError(
+            f"Throughput is kept by the minute, for {MINUTES_KEPT // 60} hours. Ask for a time in that range."
+        )
     ever, recent = counts.read_totals(server), Counter[tuple[End, str]]()
-    by_minute = {moment(microseconds(60 * minute)): ends for minute, ends in counts.read_minutes(server, minutes).items()}
+    by_minute = {
+        moment(microseconds(60 * minute)): ends
+        for minute, ends in counts.read_minutes(server, minutes).items()
+    }
     for ends in by_minute.values():
         recent.update(ends)
     return [

@@ -43,7 +43,7 @@ def test_a_limit_is_set_changed_and_lifted_while_workers_run(project):
 def test_a_limit_that_makes_no_sense_is_refused(project, words):
     project.define(SHOP)
 
-    run("queues", "limit", "celery", *words.split(), exits=2 if "many" in words else 1)
+    run("queues", "limit", "celery", *words.split(), exits=1)
 
     assert limit() is None
 
@@ -51,7 +51,9 @@ def test_a_limit_that_makes_no_sense_is_refused(project, words):
 def test_a_task_that_waits_for_a_limit_has_no_due_time_and_keeps_its_turn(project):
     shop = project.define(SHOP)
     for name in "abc":
-        shop.wait.apply_async((name,), task_id=name, headers={"beatqueue_limits": [{"key": "k", "concurrency": 1}]})
+        shop.wait.apply_async(
+            (name,), task_id=name, headers={"beatqueue_limits": [{"key": "k", "concurrency": 1}]}
+        )
     project.worker(pool="threads")
     wait_for(lambda: len(run_json("delayed", "list")) == 2)
 

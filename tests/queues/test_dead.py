@@ -61,6 +61,8 @@ def test_letters_are_listed_newest_first_and_filtered(project, open_queues):
         assert queues.count_dead(where) == len(expected)
     largest, *others = queues.dead_by_error()
     assert (largest.count, largest.queues, len(others)) == (2, ("billing", "celery"), 2)
+    assert ids(queues.dead(DeadFilter(group=largest.key))) == list("ca")
+    assert queues.count_dead(DeadFilter(group=largest.key)) == 2
     assert "secret" not in repr(queues.dead())
     assert queues.dead("a")[0].args == "(***)"
 

@@ -7,9 +7,9 @@ import pytest
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.locks import Lock
 from beatqueue.broker.sending import Outgoing, send
-from tests.support.queues import server_of
 from beatqueue.queues.filters import TaskFilter
 from beatqueue.testing.waiting import wait_for
+from tests.support.queues import server_of
 
 SHOP = """
 from celery.signals import task_revoked

@@ -7,7 +7,7 @@ from kombu.exceptions import OperationalError
 
 from beatqueue.broker.errors import ConfigurationError
 from beatqueue.queues.errors import NotSwitched, UnknownQueue
-from beatqueue.queues.records import Depth
+from beatqueue.queues.records import Depth, Worker
 from beatqueue.testing.waiting import wait_for
 from tests.support.queues import hold, kill_next
 
@@ -36,6 +36,7 @@ def test_every_state_of_a_queue_is_counted(project, open_queues, promoter, optio
 
     assert default == Depth("celery", 0, 0, 0, 0, 0, 0, 0, None, 0, False)
     assert mail == Depth("mail", 6, 4, 2, 3, 0, 1, 0, mail.oldest_age, 1, False)
+    assert open_queues(shop.app).workers() == [Worker("holder@test", ("mail",), running=2, prefetched=3)]
     assert timedelta() < mail.oldest_age < timedelta(seconds=time.time() - before + 0.01)
 
 
@@ -125,6 +126,16 @@ def test_only_a_queue_can_be_purged(project, valkey, open_queues):
         queues.pause("CELERY")
     assert valkey.client.llen("sessions") == 1
     assert queues.purge("from-node") == queues.purge(" celery ") == 1
+
+
+def test_the_servers_health_names_its_risks(project, valkey, open_queues):
+    queues = open_queues(project.define(SHOP).app)
+    health = queues.server()
+    assert (health.policy, health.aof, health.limit_bytes, health.risks) == ("noeviction", True, None, ())
+
+    valkey.client.config_set("appendonly", "no")
+
+    assert [(risk.topic, risk.severe) for risk in queues.server().risks] == [("persistence", True)]
 
 
 def test_a_frozen_server_is_an_error_and_not_a_hang(project, valkey, open_queues):

@@ -11,11 +11,8 @@ from beatqueue.cli.errors import describe
 from beatqueue.queues.connection import open_server
 
 CHECKS: list[Check] = [
-    server.check_version,
+    server.check_health,
     server.check_access,
-    server.check_eviction,
-    server.check_persistence,
-    server.check_memory,
     server.check_stranded_tasks,
     adoption.check_transport,
     adoption.check_scheduler,

@@ -3,25 +3,32 @@
 from collections.abc import Iterator
 
 from beatqueue.broker import census, delays, stock
-from beatqueue.broker.durability import find_blocker, find_flaws
 from beatqueue.broker.errors import BrokerError, Unavailable
-from beatqueue.cli.checks.findings import Finding, Level, Patient
+from beatqueue.cli.checks.findings import Finding, Patient
 from beatqueue.cli.text import counted, show
-
-WARN_AT_PERCENT = 75
-RISK_AT_PERCENT = 90
-MEBIBYTE = 2**20
+from beatqueue.queues.health import describe_memory, health_of, set_memory_command
 
 
-def check_version(patient: Patient) -> Iterator[Finding]:
+def check_health(patient: Patient) -> Iterator[Finding]:
     if patient.server is None:
         return
-    if (facts := patient.facts) is None:
-        yield from (Finding("warning", "server", flaw.problem, flaw.fix) for flaw in find_flaws(None))
-    elif blocker := find_blocker(facts):
-        yield Finding("risk", "server", blocker.problem, blocker.fix)
-    else:
-        yield Finding("ok", "server", f"{facts.product} {facts.version} at {patient.server.address}.")
+    facts, risks = patient.facts, health_of(patient.facts).risks
+    for risk in risks:
+        yield Finding("risk" if risk.severe else "warning", risk.topic, risk.problem, risk.fix)
+    if facts is None:
+        return
+    memory = Finding("ok", "memory", describe_memory(facts))
+    if not facts.limit_bytes:
+        text = f"{memory.text} A backlog can grow until the system kills the server."
+        fix = f"Run {set_memory_command(facts, '<size>')}, with about half of the machine's memory."
+        memory = Finding("note", "memory", text, fix)
+    sound = [
+        Finding("ok", "server", f"{facts.product} {facts.version} at {patient.server.address}."),
+        Finding("ok", "eviction", "maxmemory-policy is noeviction."),
+        Finding("ok", "persistence", "AOF is on."),
+        memory,
+    ]
+    yield from (finding for finding in sound if all(risk.topic != finding.topic for risk in risks))
 
 
 def check_access(patient: Patient) -> Iterator[Finding]:
@@ -36,53 +43,6 @@ def check_access(patient: Patient) -> Iterator[Finding]:
     except BrokerError as error:
         fix = "Let this user run scripts (ACL SETUSER <user> +@scripting)."
         yield Finding("risk", "server", f"beatqueue needs Lua scripts. {error}", fix)
-
-
-def check_eviction(patient: Patient) -> Iterator[Finding]:
-    if (facts := patient.facts) is None:
-        return
-    for flaw in find_flaws(facts._replace(aof=True)):
-        yield Finding("risk" if flaw.evicts_tasks else "warning", "eviction", flaw.problem, flaw.fix)
-    if facts.policy == "noeviction":
-        yield Finding("ok", "eviction", "maxmemory-policy is noeviction.")
-    elif facts.policy is None:
-        fix = "Ask its provider to confirm that it is noeviction."
-        yield Finding("warning", "eviction", "The server does not report its maxmemory-policy.", fix)
-
-
-def check_persistence(patient: Patient) -> Iterator[Finding]:
-    if (facts := patient.facts) is None:
-        return
-    for flaw in find_flaws(facts._replace(policy="noeviction")):
-        yield Finding("risk", "persistence", flaw.problem, flaw.fix)
-    if facts.aof:
-        yield Finding("ok", "persistence", "AOF is on.")
-    elif facts.aof is None:
-        fix = "Ask its provider to confirm that writes survive a restart."
-        yield Finding("warning", "persistence", "The server does not report whether AOF is on.", fix)
-
-
-def check_memory(patient: Patient) -> Iterator[Finding]:
-    if (facts := patient.facts) is None:
-        return
-    used, command = (
-        f"{facts.used_bytes / MEBIBYTE:,.1f} MiB",
-        f"{facts.product.lower()}-cli CONFIG SET maxmemory",
-    )
-    if not facts.limit_bytes:
-        text = f"{used} used, with no limit. A backlog can grow until the system kills the server."
-        yield Finding(
-            "note", "memory", text, f"Run `{command} <size>`, with about half of the machine's memory."
-        )
-        return
-    percent = 100 * facts.used_bytes // facts.limit_bytes
-    text = f"{used} of {facts.limit_bytes / MEBIBYTE:,.1f} MiB used ({percent}%)."
-    if percent < WARN_AT_PERCENT:
-        yield Finding("ok", "memory", text)
-        return
-    fix = f"Let workers drain the queues, or run `{command} {2 * facts.used_bytes // MEBIBYTE + 1}mb`."
-    level: Level = "risk" if percent >= RISK_AT_PERCENT else "warning"
-    yield Finding(level, "memory", f"{text} Sends fail once it is full.", fix)
 
 
 def check_stranded_tasks(patient: Patient) -> Iterator[Finding]:

@@ -32,6 +32,7 @@ _filter_options = choosing.options(
         "--reason", help="failed, worker-lost, too-many-deliveries, invalid, unknown-task or rejected."
     ),
     click.option("--error", metavar="TEXT", help="Only if the error contains this."),
+    click.option("--group", metavar="KEY", help="Only this group of `list --by-error`."),
     click.option("--since", "--newer-than", "since", type=PAST, help="Died since: 2h, yesterday, a date."),
     click.option("--until", "--older-than", "until", type=PAST, help="Died before: 7d, today, a date."),
 )
@@ -60,8 +61,10 @@ def list_(
         page = groups[offset:][:limit]
         if as_json:
             return print_json(page)
-        rows = ((g.count, g.task, g.reason, g.queues, g.last_at, g.error) for g in page)
-        print_table(["count", "task", "reason", "queues", "latest", "error"], rows, "No dead letters.")
+        rows = ((g.key, g.count, g.task, g.reason, g.queues, g.last_at, g.error) for g in page)
+        print_table(
+            ["group", "count", "task", "reason", "queues", "latest", "error"], rows, "No dead letters."
+        )
         return choosing.note_the_rest(len(page), offset, len(groups))
     letters = queues.dead(where, limit=limit, offset=offset)
     if as_json:

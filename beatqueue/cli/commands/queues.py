@@ -40,7 +40,9 @@ def list_(queues: Queues, names: tuple[str, ...], as_json: bool) -> None:
         print_json(depths)
         return
     columns = tuple(field.name for field in fields(Depth))
-    rows = ([_show_limit(d.limit) if name == "limit" else getattr(d, name) for name in columns] for d in depths)
+    rows = (
+        [_show_limit(d.limit) if name == "limit" else getattr(d, name) for name in columns] for d in depths
+    )
     print_table([name.removesuffix("_age") for name in columns], rows, "No queues.")
 
 
@@ -73,7 +75,7 @@ def limit(queues: Queues, name: str, concurrency: str | None, rate: str | None, 
     old = depth.limit or Limit()
     new = Limit() if clear else old
     if concurrency is not None:
-        new = replace(new, concurrency=None if _means_none(concurrency) else click.INT.convert(concurrency, None, None))
+        new = replace(new, concurrency=None if _means_none(concurrency) else _whole_number(concurrency))
     if rate is not None:
         new = replace(new, rate=None if _means_none(rate) else parse_rate(rate))
     if new != old:
@@ -139,6 +141,12 @@ def _chosen(queues: Queues, names: tuple[str, ...], everything: bool) -> list[De
 
 def _means_none(text: str) -> bool:
     return text.strip().lower() in ("none", "off", "unlimited")
+
+
+def _whole_number(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{text!r} is not a concurrency. Give a whole number, or `none`.")
+    return int(text)
 
 
 def _show_limit(limit: Limit | None) -> str | None:

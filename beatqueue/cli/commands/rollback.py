@@ -64,7 +64,7 @@ def _describe(done: Rollback) -> None:
             "to keep them idle. The pauses hold again if you return to beatqueue."
         )
     if done.limited_queues:
-        say(f"Limited: {show(done.limited_queues)}. Stock workers ignore all limits, and will run at full speed.")
+        say(f"Limited: {show(done.limited_queues)}. Stock workers ignore every limit.")
     if done.delayed:
         say("Set visibility_timeout above your longest delay, or stock can run a delayed task twice.")
 
