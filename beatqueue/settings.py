@@ -1,6 +1,7 @@
 """The `beatqueue_*` settings of a Celery app."""
 
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
 from celery.exceptions import ImproperlyConfigured
@@ -23,6 +24,14 @@ class Settings(BaseSettings):
         str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAMESPACE_LENGTH)
     ] = DEFAULT_NAMESPACE
     history_days: Annotated[float, Field(gt=0, le=MAX_HISTORY_DAYS)] = DEFAULT_HISTORY_DAYS
+    auto_migrate: bool = True
+    # For an app whose own database is not the scheduler's.
+    outbox_database_url: SecretStr | None = None
+    crons_dir: Path | None = None
+    liveness_file: Path | None = None
+    # Celery masks these because their names contain "token".
+    admin_token: SecretStr | None = None
+    admin_read_token: SecretStr | None = None
 
     @classmethod
     def settings_customise_sources(

@@ -97,3 +97,24 @@ need_postgresql() {
         install_from_distribution postgresql postgresql-server
     fi
 }
+
+# Debian puts both in /usr/sbin, which the tests know.
+need_pgbouncer() {
+    PATH="$PATH:/usr/sbin" have pgbouncer && return
+    say "Installing PgBouncer"
+    if have brew; then
+        brew install pgbouncer
+    else
+        install_from_distribution pgbouncer pgbouncer
+    fi
+}
+
+need_mariadb() {
+    PATH="$PATH:/usr/sbin" have mariadbd && return
+    say "Installing MariaDB"
+    if have brew; then
+        brew install mariadb
+    else
+        install_from_distribution mariadb-server-core mariadb-server
+    fi
+}

@@ -12,6 +12,8 @@ from beatqueue.broker import durability
 from beatqueue.broker.errors import BrokerError
 from beatqueue.broker.housekeeping import housekeeping_thread
 from beatqueue.broker.keys import FORMAT_VERSION
+from beatqueue.broker.run_reports import RunReports
+from beatqueue.broker.server import Server
 from beatqueue.broker.slots import Slot, forget_slots
 from beatqueue.schedule import tenure
 from beatqueue.schedule.errors import BrokerAway
@@ -23,6 +25,8 @@ from beatqueue.transport.transport import Transport
 logger = logging.getLogger(__name__)
 
 type SlotMarker = Callable[[Claim], AbstractContextManager[Any]]
+# A way to run commands, and the key of the record of which database schedules the app.
+type RecordPlace = tuple[Callable[..., Any], str]
 
 
 class Broker:
@@ -31,6 +35,9 @@ class Broker:
     drops_repeats = False
     # What a crash can send twice is at most one batch.
     batch_size = 25
+    # Only on our transport, where workers report how runs end.
+    server: Server | None = None
+    reports: RunReports | None = None
 
     def __init__(self, app: Any, connection: Any, namespace: str) -> None:
         self._app = app
@@ -52,14 +59,18 @@ class Broker:
 
     def check_in(self, identity: str, description: str) -> tenure.Tenure | None:
         """Prove that the broker is there. None if it can keep neither a record nor the time."""
-        with self._as_away():
-            return self._check_in(self.producer, identity, description)
+        with self.as_away():
+            place = self._place_of_record()
+            return place and tenure.renew(*place, identity, description)
 
-    def attend(self) -> None:
-        """Start the duties to the broker that need no database."""
+    def read_record(self) -> tenure.Record | None:
+        with self.as_away():
+            place = self._place_of_record()
+            return place and tenure.read(*place)
 
     @contextmanager
-    def batch(self) -> Iterator[SlotMarker]:
+    def batch(self, duplicates: dict[str, str]) -> Iterator[SlotMarker]:
+        """`duplicates` gets the task ids that were dropped for a lock, each with the id that held it."""
         yield lambda _: nullcontext()
 
     def forget(self, keys: Sequence[int]) -> None:
@@ -78,11 +89,12 @@ class Broker:
         # The one retry moves on to the next of several URLs.
         self._connection.ensure_connection(max_retries=1, interval_start=0, interval_step=0)
 
-    def _check_in(self, producer: Any, identity: str, description: str) -> tenure.Tenure | None:
+    def _place_of_record(self) -> RecordPlace | None:
+        _ = self.producer
         return None
 
     @contextmanager
-    def _as_away(self) -> Iterator[None]:
+    def as_away(self) -> Iterator[None]:
         try:
             yield
         except self.errors as error:
@@ -91,12 +103,11 @@ class Broker:
 
 
 class StockRedisBroker(Broker):
-    def _check_in(self, producer: Any, identity: str, description: str) -> tenure.Tenure:
-        channel = producer.channel
+    def _place_of_record(self) -> RecordPlace:
+        channel = self.producer.channel
         # The same key as on our transport. kombu does not prefix the keys of EVAL.
         prefix = f"{channel.global_keyprefix or ''}beatqueue:{FORMAT_VERSION}:"
-        key = prefix + tenure.record_name(self._namespace)
-        return tenure.renew(channel.client.execute_command, key, identity, description)
+        return channel.client.execute_command, prefix + tenure.record_name(self._namespace)
 
 
 class BeatqueueBroker(Broker):
@@ -107,27 +118,32 @@ class BeatqueueBroker(Broker):
 
     def __init__(self, app: Any, connection: Any, namespace: str) -> None:
         super().__init__(app, connection, namespace)
-        self._server = connection.transport.server
+        shared = connection.transport.server
+        # Also inside a worker, whose own connections would wait for ever.
+        self.server: Server = Server(shared.address, shared.options, always_hurried=True)
+        self.reports = RunReports(self.server, namespace)
         self._stop_housekeeping: Callable[[], None] | None = None
 
-    def attend(self) -> None:
+    def check_in(self, identity: str, description: str) -> tenure.Tenure | None:
         if self._stop_housekeeping is None:
-            with self._as_away():
-                durability.enforce(self._server)
-            self._stop_housekeeping = housekeeping_thread(self._server)
+            with self.as_away():
+                durability.enforce(self.server)
+            self._stop_housekeeping = housekeeping_thread(self._connection.transport.server)
+        return super().check_in(identity, description)
 
     @contextmanager
-    def batch(self) -> Iterator[SlotMarker]:
+    def batch(self, duplicates: dict[str, str]) -> Iterator[SlotMarker]:
         with batched(self.producer) as batch:
             yield lambda claim: batch.slot(
                 Slot(
                     schedule=name_at_broker(self._namespace, claim.key), at=claim.slot, settled=claim.settled
                 )
             )
+        duplicates.update(batch.duplicates)
 
     def forget(self, keys: Sequence[int]) -> None:
-        with self._as_away():
-            forget_slots(self._server, [name_at_broker(self._namespace, key) for key in keys])
+        with self.as_away():
+            forget_slots(self.server, [name_at_broker(self._namespace, key) for key in keys])
 
     def disconnect(self) -> None:
         """The server's connections mend themselves."""
@@ -135,12 +151,11 @@ class BeatqueueBroker(Broker):
     def close(self) -> None:
         if self._stop_housekeeping is not None:
             self._stop_housekeeping()
+        self.server.close()
         super().close()
 
-    def _check_in(self, producer: Any, identity: str, description: str) -> tenure.Tenure:
-        self.attend()
-        key = self._server.keys.own(tenure.record_name(self._namespace))
-        return tenure.renew(self._server.call, key, identity, description)
+    def _place_of_record(self) -> RecordPlace:
+        return self.server.call, self.server.keys.own(tenure.record_name(self._namespace))
 
 
 def open_broker(app: Any, namespace: str) -> Broker:

@@ -35,12 +35,18 @@ def to_trigger(schedule: Any, schedule_id: str) -> Trigger:
     if kind in (schedules.schedule, schedules.crontab) and _is_unaltered(schedule):
         if kind is schedules.schedule and not schedule.relative:
             every = _length(schedule)
-            return Interval(every, _phase(schedule_id, every))
-        if zone := _zone_name(schedule.tz):
+            return Interval(every, phase_of(schedule_id, every))
+        if zone := zone_name(schedule.tz):
             return (
-                _cron(schedule, zone) if kind is schedules.crontab else _relative(schedule, schedule_id, zone)
+                from_crontab(schedule, zone)
+                if kind is schedules.crontab
+                else _relative(schedule, schedule_id, zone)
             )
     return Asked(f"{kind.__module__}.{kind.__qualname__}", _state(schedule))
+
+
+def is_plain_crontab(schedule: Any) -> bool:
+    return type(schedule) is schedules.crontab and _is_unaltered(schedule)
 
 
 def _is_unaltered(schedule: Any) -> bool:
@@ -56,7 +62,7 @@ def _length(schedule: Any) -> int:
     return min(length, MAX_INTERVAL_YEARS * 365 * DAY)
 
 
-def _phase(schedule_id: str, period: int) -> int:
+def phase_of(schedule_id: str, period: int) -> int:
     return digest(schedule_id.encode()) % period
 
 
@@ -64,15 +70,15 @@ def _relative(schedule: Any, schedule_id: str, zone: str) -> Trigger:
     """Celery rounds each run down to the interval's largest unit, which also shortens it to whole units."""
     every = _length(schedule)
     if every >= DAY:
-        return Midnights(zone, every // DAY, _phase(schedule_id, every // DAY))
+        return Midnights(zone, every // DAY, phase_of(schedule_id, every // DAY))
     unit = HOUR if every >= HOUR else MINUTE if every >= MINUTE else 1
     now = datetime.now(ZoneInfo(zone))
     standard_offset = ((now.utcoffset() or timedelta()) - (now.dst() or timedelta())) // MICROSECOND
     units = every // unit
-    return Interval(units * unit, _phase(schedule_id, units) * unit + -standard_offset % unit)
+    return Interval(units * unit, phase_of(schedule_id, units) * unit + -standard_offset % unit)
 
 
-def _cron(crontab: Any, zone: str) -> Cron:
+def from_crontab(crontab: Any, zone: str) -> Cron:
     def field(values: set[int], every_value: range) -> tuple[int, ...] | None:
         return None if len(values) == len(every_value) else tuple(sorted(values))
 
@@ -86,7 +92,7 @@ def _cron(crontab: Any, zone: str) -> Cron:
     )
 
 
-def _zone_name(zone: Any) -> str | None:
+def zone_name(zone: Any) -> str | None:
     """The IANA name of a `zoneinfo` or `pytz` zone. A fixed offset or an unnamed local zone has none."""
     name = "UTC" if zone is UTC else getattr(zone, "key", None) or getattr(zone, "zone", None)
     try:

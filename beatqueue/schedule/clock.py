@@ -9,6 +9,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Later than any slot: the next slot of a schedule that has had its last.
+NEVER = 2**62
 
 
 def to_instant(moment: datetime) -> int:
@@ -17,6 +19,10 @@ def to_instant(moment: datetime) -> int:
 
 def to_datetime(instant: int) -> datetime:
     return EPOCH + instant * MICROSECOND
+
+
+def wall_time() -> int:
+    return time.time_ns() // 1000
 
 
 def monotonic() -> int:

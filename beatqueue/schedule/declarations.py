@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from types import MappingProxyType
 from typing import Any
 
 from celery import schedules
-from celery.beat import ScheduleEntry
+from celery.beat import ScheduleEntry, Scheduler
 from celery.utils.time import maybe_make_aware
 
 from beatqueue.schedule.celery_schedules import to_trigger
 from beatqueue.schedule.clock import SECOND, monotonic
+from beatqueue.schedule.crons.registry import crons_of
 from beatqueue.schedule.jobs import Job, decode_job, fingerprint
 from beatqueue.schedule.names import digest, schedule_key, storable
+from beatqueue.schedule.refusals import Refusal, reason_of
 from beatqueue.schedule.triggers import Asked
 
 ENTRY_KEYS = {"task", "schedule", "args", "kwargs", "options", "relative"}
@@ -26,21 +29,34 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 class Declarations:
     """An entry that cannot run is refused alone, and its reason is kept in `refusals`."""
 
-    def __init__(self, app: Any, namespace: str, entries: Mapping[Any, Any]) -> None:
+    def __init__(
+        self,
+        app: Any,
+        namespace: str,
+        entries: Mapping[Any, Any],
+        last_runs: Mapping[str, datetime] = _NOTHING,
+    ) -> None:
+        """`entries` are those of `beat_schedule`, and `last_runs` what stock beat remembers of them."""
         self.made_at = monotonic()
         self.jobs: dict[int, Job] = {}
-        self.refusals: dict[str, str] = {}
         self._app = app
         self._cron_deadline = app.conf.beat_cron_starting_deadline
+        crons = crons_of(app)
+        self.refusals = crons.refusals()
         for name, entry in list(entries.items()):
             schedule_id = storable(_ADDRESS.sub("", str(name)))
             while (key := schedule_key(namespace, schedule_id)) in self.jobs:
                 schedule_id += "+"
             try:
-                self.jobs[key] = self._read(schedule_id, entry)
+                job = self.jobs[key] = self._read(schedule_id, entry)
+                job.last_run_at = last_runs.get(name) or job.last_run_at
             except Exception as error:
-                self.refusals[schedule_id] = str(error) or type(error).__name__
-        self.digest = digest(repr(sorted((key, job.fingerprint) for key, job in self.jobs.items())).encode())
+                self.refusals.append(Refusal(schedule_id, reason_of(error)))
+        for job in crons.jobs():
+            if self.jobs.setdefault(schedule_key(namespace, job.id), job) is not job:
+                self.refusals.append(Refusal(job.id, "an entry of beat_schedule has its id. Give it another"))
+        declared = sorted((key, job.fingerprint) for key, job in self.jobs.items())
+        self.digest = digest(repr((declared, sorted(map(str, self.refusals)))).encode())
 
     def job_to_claim(self, row: Any) -> Job | None:
         """The job of a due schedule, or None if another replica is better placed to send it.
@@ -127,3 +143,19 @@ def _mapping(fields: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise TypeError(f"its {name!r} must be a dict, not a {type(value).__name__}")
     return value
+
+
+def declared_by(app: Any, namespace: str) -> Declarations:
+    """As a scheduler would find them, for a process that is not one. It needs no broker and no database."""
+    import_tasks(app)
+    scheduler = Scheduler(app, lazy=True, schedule={})
+    entries = dict(app.conf.beat_schedule or {})
+    # It makes the result backend, whose package or secret this process may lack.
+    with suppress(Exception):
+        scheduler.install_default_entries(entries)
+    return Declarations(app, namespace, scheduler.schedule | entries)
+
+
+def import_tasks(app: Any) -> None:
+    app.loader.import_default_modules()
+    crons_of(app)

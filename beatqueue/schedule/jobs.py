@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from kombu.utils import json as kombu_json
 
 from beatqueue.schedule.names import digest
 from beatqueue.schedule.triggers import Trigger
@@ -14,6 +15,28 @@ from beatqueue.schedule.triggers import Trigger
 MAX_STORED_DEPTH = 32
 
 _encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Traits(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a `beat_schedule` entry cannot say. A stored format: add optional fields, and change none."""
+
+    name: str | None = None
+    description: str | None = None
+    # The schedule as its author wrote it.
+    expression: str | None = None
+    enabled: bool = True
+    overlap: bool = True
+    # How many missed slots are made up.
+    backlog: int = 1
+    # How many slots are sent in all.
+    limit: int | None = None
+    is_cron_job: bool = False
+    timeout_seconds: float | None = None
+    # Dates, decimals and the like stand in the arguments in kombu's JSON form.
+    has_tagged_values: bool = False
+
+
+PLAIN = Traits()
 
 
 @dataclass(slots=True)
@@ -25,8 +48,9 @@ class Job:
     kwargs: Any
     options: Any
     catch_up: int | None = None
+    traits: Traits = PLAIN
     # The rest is known only to a replica whose code declares the job.
-    fingerprint: int = 0
+    fingerprint: int | None = None
     schedule: Any = None
     last_run_at: datetime | None = None
 
@@ -41,6 +65,10 @@ class Definition(msgspec.Struct, omit_defaults=True):
     catch_up: int | None = None
     # Some value is not JSON and stands here as a placeholder, so only a replica that holds it can send.
     needs_code: bool = False
+    traits: Traits = PLAIN
+
+
+decode_definition = msgspec.json.Decoder(Definition).decode
 
 
 def encode_trigger(trigger: Trigger) -> str:
@@ -57,20 +85,29 @@ def encode_definition(job: Job) -> str:
     replaced: list[Any] = []
     parts = (_as_json(part, replaced) for part in (list(job.args), dict(job.kwargs), dict(job.options)))
     args, kwargs, options = parts
-    return _encode(Definition(job.task, args, kwargs, options, job.catch_up, bool(replaced))).decode()
+    definition = Definition(job.task, args, kwargs, options, job.catch_up, bool(replaced), job.traits)
+    return _encode(definition).decode()
 
 
 def decode_job(schedule_id: str, trigger: str, definition: str) -> Job | None:
     """None if the job cannot be sent from its row alone. Raises if the row is broken."""
-    stored = msgspec.json.decode(definition, type=Definition)
+    stored = decode_definition(definition)
     if stored.needs_code:
         return None
-    call = (stored.task, stored.args, stored.kwargs, stored.options)
-    return Job(schedule_id, decode_trigger(trigger), *call, stored.catch_up)
+    call = [stored.args, stored.kwargs, stored.options]
+    args, kwargs, options = kombu_json.loads(_encode(call)) if stored.traits.has_tagged_values else call
+    when = decode_trigger(trigger)
+    return Job(schedule_id, when, stored.task, args, kwargs, options, stored.catch_up, stored.traits)
 
 
 def fingerprint(job: Job) -> int:
     return digest(f"{encode_trigger(job.trigger)}{encode_definition(job)}".encode())
+
+
+def is_storable(value: Any) -> bool:
+    replaced: list[Any] = []
+    _as_json(value, replaced)
+    return not replaced
 
 
 def _as_json(value: Any, replaced: list[Any], depth: int = 0) -> Any:

@@ -8,13 +8,16 @@ from sqlalchemy import URL
 
 from beatqueue.schedule.asking import Asker
 from beatqueue.schedule.brokers import open_broker
-from beatqueue.schedule.clock import DAY, HOUR, SECOND, SharedClock
+from beatqueue.schedule.chores import Chores
+from beatqueue.schedule.clock import SECOND, SharedClock, monotonic
 from beatqueue.schedule.declarations import Declarations
 from beatqueue.schedule.errors import BrokerAway, DatabaseAway
 from beatqueue.schedule.membership import Membership
+from beatqueue.schedule.outage import Outage
 from beatqueue.schedule.sender import Sender
 from beatqueue.schedule.stop_signals import stop_deferred
-from beatqueue.schedule.store import claims, outcomes, sweep
+from beatqueue.schedule.stopgap import Stopgap
+from beatqueue.schedule.store import claims, outcomes
 from beatqueue.schedule.store.claims import Claim
 from beatqueue.schedule.store.database import Database
 from beatqueue.schedule.store.replicas import Replica
@@ -25,53 +28,81 @@ from beatqueue.settings import Settings
 # With `claims.HOLD`, this bounds how late a slot is when the replica that claimed it dies.
 POLL_SECONDS = 0.25
 RETRY_SECONDS = 0.5
-SWEEP_EVERY = HOUR
 
 
 class Loop:
     def __init__(self, app: Any, settings: Settings, url: URL, max_interval: float) -> None:
-        self._history = int(settings.history_days * DAY)
+        self.database_away = Trouble("Waiting for the database %s: %s", "The database is back.")
+        self.broker_away = Trouble("Waiting for the broker: %s", "The broker is back.")
         self._clock = SharedClock()
         self._replica = Replica(Database(url), settings.namespace)
         self._broker = open_broker(app, settings.namespace)
-        self._membership = Membership(self._replica, self._broker, self._clock, shown(url))
-        self._sender = Sender(app, self._broker, self._clock)
+        self._membership = Membership(self._replica, self._broker, self._clock, shown(url), settings)
+        self._sender = Sender(app, settings.namespace, self._broker, self._clock)
         self._asker = Asker(app, self._replica, self._clock, max_interval)
+        self._chores = Chores(self._replica, self._broker, self._clock, settings)
+        self._database_name = shown(url)
         self._unrecorded: outcomes.Outcomes | None = None
         self._left_for_others = 0
-        self._sweep_at = 0
-        self._database_name = shown(url)
-        self._database_away = Trouble("Waiting for the database %s: %s", "The database is back.")
-        self._broker_away = Trouble("Waiting for the broker: %s", "The broker is back.")
+        self._outage: Outage | None = None
+        self._stopgap: Stopgap | None = None
+        # The last instant at which nothing was left to send.
+        self._caught_up_at: int | None = None
+        self._broker_lost_at: int | None = None
 
     def turn(self, declarations: Declarations) -> float:
         """Return the seconds until the next turn. An outage only makes that longer."""
         try:
-            may_claim = self._membership.keep_up(declarations)
-            self._record()
-            wait = self._work(declarations) if may_claim else POLL_SECONDS
-        except DatabaseAway as error:
-            self._database_away.report(self._database_name, error)
-            self._membership.distrust_database()
-            with suppress(BrokerAway):
-                self._broker.attend()
-            return RETRY_SECONDS
+            wait = self._turn_with_database(declarations)
+            if wait is None:
+                wait = self._turn_without_database(declarations)
         except BrokerAway as error:
-            self._broker_away.report(error)
+            self.broker_away.report(error)
+            self._broker_lost_at = self._broker_lost_at or monotonic()
             self._membership.refresh()
             return RETRY_SECONDS
-        self._database_away.clear()
-        self._broker_away.clear()
+        self.broker_away.clear()
         return wait
 
     def close(self) -> None:
+        if self._outage is not None:
+            self._outage.abandon()
         with suppress(DatabaseAway):
             self._record()
         self._membership.leave()
         self._broker.close()
         self._replica.database.close()
 
+    def _turn_with_database(self, declarations: Declarations) -> float | None:
+        if self._outage is None or self._outage.is_over:
+            try:
+                may_claim = self._membership.keep_up(declarations)
+                self._record()
+                wait = self._work(declarations) if may_claim else POLL_SECONDS
+            except DatabaseAway as error:
+                self._outage = Outage(self._replica.database, str(error))
+                self._membership.distrust_database()
+                self._chores.fall_behind()
+            else:
+                self._outage = self._stopgap = None
+                self.database_away.clear()
+                return wait
+        self.database_away.report(self._database_name, self._outage.reason)
+        return None
+
+    def _turn_without_database(self, declarations: Declarations) -> float:
+        server = self._broker.server
+        if server is None or not self._membership.keep_up_without_database():
+            return RETRY_SECONDS
+        if self._stopgap is None or self._stopgap.code is not declarations:
+            since = max(self._caught_up_at or 0, self._clock.at(declarations.made_at))
+            self._stopgap = Stopgap(server, self._replica.namespace, self._sender, declarations, since)
+        with self._broker.as_away():
+            return self._until(self._stopgap.send_due(self._clock.now()))
+
     def _work(self, declarations: Declarations) -> float:
+        if self._chores.catch_up():
+            return 0
         now = self._clock.now()
         outlook = claims.outlook(self._replica, now)
         busy = False
@@ -79,11 +110,12 @@ class Loop:
             busy |= self._resend(declarations, now)
         if outlook.overdue_slot is not None:
             busy |= self._send_due(declarations, now)
-        if busy or self._sweep(now):
-            return 0
-        if outlook.coming_slot is None:
-            return POLL_SECONDS
-        return min(max(outlook.coming_slot - self._clock.now(), 0) / SECOND, POLL_SECONDS)
+        if not busy:
+            self._caught_up_at, self._broker_lost_at = now, None
+        return 0 if self._chores.do_some(busy) or busy else self._until(outlook.coming_slot)
+
+    def _until(self, slot: int | None) -> float:
+        return POLL_SECONDS if slot is None else min(max(slot - self._clock.now(), 0) / SECOND, POLL_SECONDS)
 
     def _resend(self, declarations: Declarations, now: int) -> bool:
         # Where a repeat would land, a claim is taken only from a replica that is known to be dead.
@@ -109,6 +141,7 @@ class Loop:
                 self._membership.floor,
                 self._broker.batch_size,
                 self._left_for_others,
+                waited=monotonic() - self._broker_lost_at if self._broker_lost_at else 0,
             )
             self._send(batch.claims, now)
         # Page past rows that only other code can send, or enough of them would hide the rest.
@@ -123,20 +156,10 @@ class Loop:
     def _send(self, taken: Sequence[Claim], taken_at: int) -> None:
         if not taken:
             return
-        results = self._unrecorded = outcomes.Outcomes()
-        unsent = self._sender.send(taken, taken_at, results)
+        self._unrecorded = outcomes.Outcomes(awaited=self._broker.server is not None)
         try:
-            # Either the broker is away or it rejects some message, which must not hold up the rest.
-            if unsent:
-                self._membership.check_in()
-            while unsent:
-                suspect = unsent[0]
-                if self._sender.send([suspect], taken_at, results):
-                    self._membership.check_in()
-                    self._sender.set_aside(suspect, results)
-                del unsent[0]
+            self._sender.deliver(taken, taken_at, self._unrecorded, self._membership.check_in)
         except BrokerAway:
-            results.put_off += ((claim, self._clock.now()) for claim in unsent)
             self._record()
             raise
         self._record()
@@ -146,14 +169,3 @@ class Loop:
         if self._unrecorded is not None:
             outcomes.record(self._replica, self._unrecorded, self._clock.now())
             self._unrecorded = None
-
-    def _sweep(self, now: int) -> bool:
-        if now < self._sweep_at:
-            return False
-        before = now - self._history
-        if sweep.sweep_runs(self._replica, before) or sweep.sweep_retired(
-            self._replica, before, self._broker.forget
-        ):
-            return True
-        self._sweep_at = now + SWEEP_EVERY
-        return False

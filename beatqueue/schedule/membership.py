@@ -15,6 +15,7 @@ from beatqueue.schedule.store.deploys import deploy
 from beatqueue.schedule.store.replicas import Fleet, Replica
 from beatqueue.schedule.tenure import LAPSES_AFTER, Tenure
 from beatqueue.schedule.trouble import Trouble
+from beatqueue.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -24,12 +25,16 @@ LONGEST_HANDOVER = MINUTE
 
 
 class Membership:
-    def __init__(self, replica: Replica, broker: Broker, clock: SharedClock, database_name: str) -> None:
+    def __init__(
+        self, replica: Replica, broker: Broker, clock: SharedClock, database_name: str, settings: Settings
+    ) -> None:
+        self._may_migrate = settings.auto_migrate
         self._replica = replica
         self._broker = broker
         self._clock = clock
         self._description = f"{database_name} (used on {socket.gethostname()})"
-        self._identity: str | None = None
+        self._identity = ""
+        self._trusts_identity = False
         self._tenure = Tenure(0)
         self._checked_in_at: int | None = None
         self._deployed: tuple[int, Fleet] | None = None
@@ -60,18 +65,31 @@ class Membership:
 
     def keep_up(self, declarations: Declarations) -> bool:
         """True if this replica may claim. Raises `DatabaseAway` or `BrokerAway`."""
-        if self._checked_in_at is None or monotonic() - self._checked_in_at >= CHECK_IN_EVERY:
+        if not self._trusts_identity or self._is_due_to_check_in():
             self.check_in()
             if self._tenure.rival is None and self._deploy(declarations):
                 self.check_in()  # a large deploy takes seconds
         return self._tenure.rival is None
 
+    def keep_up_without_database(self) -> bool:
+        """True if this replica may send. Only for a broker that keeps the time."""
+        if self._is_due_to_check_in():
+            self._renew_tenure()
+        return self._tenure.rival is None
+
     def check_in(self) -> None:
+        if not self._trusts_identity:
+            schema.migrate(self._replica.database, self._may_migrate)
+            self._identity = schema.identity(self._replica.database, self._replica.namespace)
+            self._trusts_identity = True
+        self._renew_tenure()
+
+    def _is_due_to_check_in(self) -> bool:
+        return self._checked_in_at is None or monotonic() - self._checked_in_at >= CHECK_IN_EVERY
+
+    def _renew_tenure(self) -> None:
         self._checked_in_at = None
         database, namespace = self._replica.database, self._replica.namespace
-        if self._identity is None:
-            schema.migrate(database)
-            self._identity = schema.identity(database, namespace)
         started = monotonic()
         self._tenure = self._broker.check_in(self._identity, self._description) or Tenure(database.now())
         self._clock.set(self._tenure.now)
@@ -87,7 +105,7 @@ class Membership:
 
     def distrust_database(self) -> None:
         """It may come back empty, or as another."""
-        self._identity = self._checked_in_at = None
+        self._trusts_identity = False
 
     def leave(self) -> None:
         if self._heartbeat is not None:
@@ -105,9 +123,7 @@ class Membership:
                 someone_left and fleet.includes_this_replica and not self.can_judge_others
             ):
                 return False
-        fleet = deploy(
-            self._replica, declarations.digest, declarations.jobs, self._since(declarations, now), now
-        )
+        fleet = deploy(self._replica, declarations, self._since(declarations, now), now)
         if self._heartbeat is None:
             self._heartbeat = Heartbeat(self._replica, self._clock)
             logger.info("Scheduling with %s. Entries: %d.", self._description, len(declarations.jobs))

@@ -7,8 +7,11 @@ from typing import Any
 
 from celery import beat
 
+from beatqueue.schedule.crons.registry import crons_of
 from beatqueue.schedule.declarations import Declarations
 from beatqueue.schedule.entries import Entries
+from beatqueue.schedule.importing.stock_file import stock_last_runs
+from beatqueue.schedule.liveness import Liveness, liveness_path
 from beatqueue.schedule.loop import Loop
 from beatqueue.schedule.store.url import database_url, shown
 from beatqueue.settings import load_settings
@@ -17,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Scheduler(beat.Scheduler):  # type: ignore[misc]
-    """Sends each slot of `beat_schedule` once, from any number of replicas that share a database.
+    """Sends each slot of an app's schedules once, from any number of replicas that share a database.
 
     Nothing is opened before the first tick: beat builds a second scheduler for its banner, `worker -B`
     forks, and `beat_init` receivers may still add entries.
@@ -28,8 +31,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         # The working directory, unless beat was told to keep its state elsewhere.
         self._url = database_url(self._settings, Path(schedule_filename or "").parent)
         self._entries = Entries(app)
-        self._declared: tuple[int, Declarations] | None = None
+        self._declared: tuple[tuple[int, int], Declarations] | None = None
         self._loop: Loop | None = None
+        self._liveness = Liveness(liveness_path(self._settings))
+        self._stock_file = schedule_filename
         self._ticking = False
         super().__init__(app, *args, **kwargs)
 
@@ -56,7 +61,9 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         try:
             if self._loop is None:
                 self._loop = Loop(self.app, self._settings, self._url, self.max_interval)
-            return self._loop.turn(self._declarations())
+            wait = self._loop.turn(self._declarations())
+            self._liveness.ticked(self._loop.database_away.cause, self._loop.broker_away.cause)
+            return wait
         finally:
             self._ticking = False
 
@@ -65,16 +72,19 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         if not self._ticking:
             loop, self._loop = self._loop, None
             if loop is not None:
+                self._liveness.end()
                 loop.close()
             super().close()
 
     def _declarations(self) -> Declarations:
         self._entries.take_configured()
-        if self._declared is None or self._declared[0] != self._entries.version:
-            reported = self._declared[1].refusals if self._declared else {}
-            version = self._entries.version
-            declarations = Declarations(self.app, self._settings.namespace, self._entries.as_written)
-            for schedule_id, reason in declarations.refusals.items() - reported.items():
-                logger.error("Schedule %r is refused: %s.", schedule_id, reason.rstrip("."))
-            self._declared = (version, declarations)
+        version = (self._entries.version, crons_of(self.app).version)
+        if self._declared is None or self._declared[0] != version:
+            reported = set(self._declared[1].refusals if self._declared else ())
+            last_runs = {} if self._declared else stock_last_runs(self._stock_file)
+            code = Declarations(self.app, self._settings.namespace, self._entries.as_written, last_runs)
+            for refusal in code.refusals:
+                if refusal not in reported:
+                    logger.error("%s", refusal)
+            self._declared = (version, code)
         return self._declared[1]

@@ -1,17 +1,18 @@
 """Turning claims into task messages."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
-from celery.beat import BeatLazyFunc
 from celery.result import denied_join_result
 
 from beatqueue.schedule.brokers import Broker
-from beatqueue.schedule.clock import SECOND, SharedClock, to_datetime
-from beatqueue.schedule.names import storable, task_id
+from beatqueue.schedule.clock import SECOND, SharedClock
+from beatqueue.schedule.errors import BrokerAway
+from beatqueue.schedule.messages import arguments_of, publish
+from beatqueue.schedule.names import RunId, task_id
+from beatqueue.schedule.refusals import reason_of
 from beatqueue.schedule.store.claims import Claim
 from beatqueue.schedule.store.outcomes import GIVE_UP_AFTER, Outcomes
 from beatqueue.schedule.store.replicas import DEAD_AFTER
@@ -19,7 +20,6 @@ from beatqueue.schedule.store.replicas import DEAD_AFTER
 logger = logging.getLogger(__name__)
 
 RETRY_REJECTED_AFTER = 5 * SECOND
-MAX_REASON_LENGTH = 2000
 # After a longer stall another replica may have sent the rest of a batch, so that is left to be taken anew.
 SURELY_HELD = DEAD_AFTER // 2
 
@@ -29,19 +29,39 @@ class UnsendableError(Exception):
 
 
 class Sender:
-    def __init__(self, app: Any, broker: Broker, clock: SharedClock) -> None:
+    def __init__(self, app: Any, namespace: str, broker: Broker, clock: SharedClock) -> None:
         self._app = app
+        self._namespace = namespace
         self._broker = broker
         self._clock = clock
         self._last_error: BaseException = UnsendableError()
 
-    def send(self, claims: Sequence[Claim], taken_at: int, outcomes: Outcomes) -> list[Claim]:
+    def deliver(
+        self, claims: Sequence[Claim], taken_at: int, outcomes: Outcomes, check_broker: Callable[[], object]
+    ) -> None:
+        """Give each claim an outcome. If the broker is away, put off the rest and raise `BrokerAway`."""
+        unsent = self._send(claims, taken_at, outcomes) if claims else []
+        try:
+            # Either the broker is away or it rejects some message, which must not hold up the rest.
+            if unsent:
+                check_broker()
+            while unsent:
+                if self._send(unsent[:1], taken_at, outcomes):
+                    check_broker()
+                    self._set_aside(unsent[0], outcomes)
+                del unsent[0]
+        except BrokerAway:
+            outcomes.put_off += ((claim, self._clock.now()) for claim in unsent)
+            raise
+
+    def _send(self, claims: Sequence[Claim], taken_at: int, outcomes: Outcomes) -> list[Claim]:
         """Add to `outcomes` as they become known. Return the claims that the broker failed to take."""
         accepted = [] if self._broker.drops_repeats else outcomes.sent
+        duplicates: dict[str, str] = {}
         try:
             producer = self._broker.producer
             # Nobody waits for these results, so the result backend is neither asked nor needed.
-            with denied_join_result(), self._broker.batch() as as_slot, _declaring_once(producer):
+            with denied_join_result(), self._broker.batch(duplicates) as as_slot, _declaring_once(producer):
                 for claim in claims:
                     if not self._broker.drops_repeats and self._clock.now() - taken_at > SURELY_HELD:
                         break
@@ -57,11 +77,15 @@ class Sender:
             self._broker.disconnect()
             ended = {claim[:2] for claim in [*outcomes.sent, *(claim for claim, _ in outcomes.failed)]}
             return [claim for claim in claims if claim[:2] not in ended]
-        if accepted is not outcomes.sent:
-            outcomes.sent += accepted
+        for claim in accepted if accepted is not outcomes.sent else ():
+            if duplicates and (holder := duplicates.get(task_id(claim.key, claim.slot))) is not None:
+                logger.info("Schedule %r is skipped, as its last run has not finished.", claim.job.id)
+                outcomes.skipped.append((claim, holder))
+            else:
+                outcomes.sent.append(claim)
         return []
 
-    def set_aside(self, claim: Claim, outcomes: Outcomes) -> None:
+    def _set_aside(self, claim: Claim, outcomes: Outcomes) -> None:
         """Deal with a claim that a working broker has just rejected."""
         now = self._clock.now()
         if now - claim.claimed_at > GIVE_UP_AFTER:
@@ -76,22 +100,12 @@ class Sender:
         job = claim.job
         logger.info("Scheduler: Sending due task %s (%s)", job.id, job.task)
         try:
-            args = [_evaluated(value) for value in job.args]
-            kwargs = {name: _evaluated(value) for name, value in job.kwargs.items()}
+            arguments = arguments_of(job)
         except Exception as error:
             raise UnsendableError from error
         try:
-            # kombu's own retry could repeat a message. The claim is the retry.
-            options = {"task_id": task_id(claim.key, claim.slot), "retry": False, **job.options}
-            options["headers"] = {
-                **(options.get("headers") or {}),
-                "celery_beat_task": True,
-                "beatqueue_scheduled_at": _iso(claim.slot),
-            }
-            if task := self._app.tasks.get(job.task):
-                task.apply_async(args, kwargs, producer=producer, **options)
-            else:
-                self._app.send_task(job.task, args, kwargs, producer=producer, **options)
+            run = RunId(claim.key, claim.slot)
+            publish(self._app, self._namespace, job, run, arguments, producer=producer)
         except self._broker.errors:
             raise
         except Exception as error:
@@ -115,16 +129,7 @@ def _declaring_once(producer: Any) -> Iterator[None]:
         del producer.maybe_declare
 
 
-def _evaluated(value: Any) -> Any:
-    return value() if isinstance(value, BeatLazyFunc) else value
-
-
-@lru_cache(maxsize=16)
-def _iso(slot: int) -> str:
-    return to_datetime(slot).isoformat()
-
-
 def _fail(claim: Claim, error: BaseException, outcomes: Outcomes) -> None:
-    reason = f"{type(error).__name__}: {error}"[:MAX_REASON_LENGTH]
+    reason = f"{type(error).__name__}: {reason_of(error)}"
     logger.error("Schedule %r could not be sent: %s", claim.job.id, reason, exc_info=error)
-    outcomes.failed.append((claim, storable(reason)))
+    outcomes.failed.append((claim, reason))

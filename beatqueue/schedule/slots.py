@@ -16,10 +16,10 @@ class Plan(NamedTuple):
     next_slot: int
 
 
-def plan(trigger: Timetable, first: int, now: int, catch_up: int | None) -> Plan:
+def plan(trigger: Timetable, first: int, now: int, catch_up: int | None, backlog: int = 1) -> Plan:
     """Decide on the slots from `first` to `now`.
 
-    Of missed slots the latest is sent, unless it is older than `catch_up`.
+    Of missed slots the latest `backlog` are sent, unless they are older than `catch_up`.
     """
     if now - first <= MERELY_LATE:
         late, slot = list[int](), first
@@ -27,11 +27,13 @@ def plan(trigger: Timetable, first: int, now: int, catch_up: int | None) -> Plan
             late.append(slot)
             slot = trigger.after(slot)
         return Plan(tuple(late), None, slot)
-    last = latest(trigger, first, now)
-    if catch_up is not None and now - last > max(catch_up, MERELY_LATE):
-        return Plan((), (first, last), trigger.after(last))
-    missed = None if last == first else (first, latest(trigger, first, last - 1))
-    return Plan((last,), missed, trigger.after(last))
+    oldest = 0 if catch_up is None else now - max(catch_up, MERELY_LATE)
+    send: list[int] = []
+    last: int | None = latest(trigger, first, now)
+    while last is not None and last >= oldest and len(send) < backlog:
+        send.append(last)
+        last = None if last == first else latest(trigger, first, last - 1)
+    return Plan(tuple(reversed(send)), None if last is None else (first, last), trigger.after(now))
 
 
 def latest(trigger: Timetable, known: int, limit: int) -> int:

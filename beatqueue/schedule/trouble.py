@@ -14,13 +14,16 @@ class Trouble:
         self._message = message
         self._all_clear = all_clear
         self._reported_at: int | None = None
+        # The last value reported, while the condition lasts.
+        self.cause: str | None = None
 
     def report(self, *values: object) -> None:
+        self.cause = str(values[-1])
         if self._reported_at is None or monotonic() - self._reported_at > REMIND_EVERY:
             self._reported_at = monotonic()
             logger.warning(self._message, *values)
 
     def clear(self) -> None:
         if self._reported_at is not None:
-            self._reported_at = None
+            self._reported_at = self.cause = None
             logger.warning(self._all_clear)

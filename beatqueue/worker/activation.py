@@ -3,6 +3,7 @@
 from typing import Any
 
 from celery.signals import worker_init
+from kombu.utils.imports import symbol_by_name
 
 from beatqueue.transport.transport import Transport
 from beatqueue.worker import patience
@@ -16,6 +17,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
     # The signal is for the whole process, which may hold apps on other transports.
     if isinstance(sender.app.connection_for_read().transport, Transport):
         sender.app.steps["consumer"].add("beatqueue.worker.step:BeatqueueStep")
+        symbol_by_name("beatqueue.schedule.worker.activation:activate")(sender)
 
 
 worker_init.connect(_on_worker_init)

@@ -15,15 +15,28 @@ from beatqueue.schedule.store.tables import runs, schedules
 from beatqueue.schedule.store.url import database_url
 from beatqueue.settings import Settings
 from beatqueue.testing.waiting import wait_for
+from tests.support.mariadb import shared_mariadb
+from tests.support.pgbouncer import shared_pgbouncer
 from tests.support.postgres import shared_postgres
+
+
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer", "mariadb"])
+def any_url(request, tmp_path):
+    """An empty database of each kind. The tests that use it are the conformance suite."""
+    return empty_database(request.param, tmp_path)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request, tmp_path):
-    """An empty database of each kind."""
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/beatqueue.sqlite3"
-    return shared_postgres().create_database()
+    """For tests that are too slow to run on each kind."""
+    return empty_database(request.param, tmp_path)
+
+
+def empty_database(kind, directory):
+    if kind == "sqlite":
+        return f"sqlite:///{directory}/beatqueue.sqlite3"
+    servers = {"postgres": shared_postgres, "pgbouncer": shared_pgbouncer, "mariadb": shared_mariadb}
+    return servers[kind]().create_database()
 
 
 class Store(Database):
@@ -61,8 +74,8 @@ def open_store(tmp_path):
 
 
 @pytest.fixture
-def store(open_store, url):
-    store = open_store(url)
+def store(open_store, any_url):
+    store = open_store(any_url)
     schema.migrate(store)
     return store
 

@@ -38,7 +38,7 @@ def test_the_url_is_shown_without_its_password(text):
         ("postgresql://shop:a@hunter2/b@127.0.0.1/shop", "%40"),
         ("postgresql://shop:hunter2/shop", "Write it as"),
         ("password=hunter2 dbname=shop", "Write it as"),
-        ("mysql://shop:hunter2@127.0.0.1/shop", "'mysql', which is not supported"),
+        ("oracle://shop:hunter2@127.0.0.1/shop", "'oracle', which is not supported"),
         ("sqlite://", "must name a file"),
         ("sqlite://data/beat.db", "must name a file"),
         ("sqlite:///:memory:", "must name a file"),

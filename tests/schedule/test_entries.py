@@ -114,6 +114,7 @@ def test_arguments_arrive_as_stock_would_send_them(beats, inbox, transport):
 
 
 @both_transports
+@pytest.mark.filterwarnings("ignore::celery.exceptions.CDeprecationWarning")
 def test_options_and_the_tasks_own_queue_are_kept(beats, inbox, transport):
     options = {"queue": "mail", "expires": 600, "headers": {"tenant": "a"}}
     scheduler = beats.add({"a": fast(options=options), "b": fast("report")}, broker_transport=transport)
@@ -232,7 +233,7 @@ def test_due_rows_of_other_code_do_not_hide_this_replicas_own(beats, inbox, monk
         beats.all = [stalled, active]
 
 
-def test_a_database_that_comes_back_empty_is_filled_again(beats, inbox, url, open_store, monkeypatch):
+def test_a_database_that_comes_back_empty_is_filled_again(beats, inbox, url, open_store, monkeypatch, caplog):
     def wipe(**_):
         with store.write() as connection:
             tables.metadata.drop_all(connection)
@@ -243,7 +244,7 @@ def test_a_database_that_comes_back_empty_is_filled_again(beats, inbox, url, ope
     store = open_store(url)
     after_task_publish.connect(wipe)
     beats.add({"a": fast()}, beatqueue_database_url=url)
-    beats.run_until(lambda: len(inbox.all()) > 10)
+    beats.run_until(lambda: "The database is back" in caplog.text and store.runs("a"))
     assert len(inbox.slots()) == len(set(inbox.slots()))
     assert store.runs("a")[-1].state == "sent"
 
@@ -271,7 +272,9 @@ def test_a_running_scheduler_sweeps_old_history(beats, inbox, open_store):
     beats.run_until(inbox.all)
     beats.remove(first)
     store = open_store()
-    store.change(update(tables.runs).values(slot=tables.runs.c.slot - 31 * DAY, claimed_at=1))
+    store.change(
+        update(tables.runs).values(slot=tables.runs.c.slot - 31 * DAY, claimed_at=1, awaited_since=None)
+    )
     old = {run.slot for run in store.runs("a")}
     assert old
     beats.add({"a": {"task": "work", "schedule": 3600}})

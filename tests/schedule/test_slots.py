@@ -178,5 +178,5 @@ def test_keys_phases_and_task_ids_stay_the_same_across_releases():
     assert (key, trigger_of(60).phase, task_id(key, YEAR_2027)) == (
         4509446152392673159,
         13565074,
-        "292d41a2-1542-8210-8488-dbf778a7461d",
+        "7d298ac4-5e3c-80f0-be0c-c7eda4684000",
     )

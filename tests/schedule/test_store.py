@@ -51,7 +51,7 @@ class Beat:
         self.deploy(now)
 
     def deploy(self, now):
-        deploy(self.replica, self.code.digest, self.code.jobs, self.started, now)
+        deploy(self.replica, self.code, self.started, now)
 
     def batch(self, now, limit=1000, floor=0):
         return claim_due(self.replica, self.code.job_to_claim, now, floor, limit)

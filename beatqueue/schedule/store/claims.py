@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from beatqueue.schedule.clock import SECOND, monotonic
+from beatqueue.schedule.clock import NEVER, SECOND, monotonic
 from beatqueue.schedule.jobs import Job
+from beatqueue.schedule.readings import ON_TIME
+from beatqueue.schedule.reports import RunState, reported_at
 from beatqueue.schedule.slots import Plan, plan
 from beatqueue.schedule.store.bulk import insert_new, update_by_key
 from beatqueue.schedule.store.replicas import Replica
-from beatqueue.schedule.store.tables import RunState, runs, schedules
+from beatqueue.schedule.store.tables import runs, schedules
 from beatqueue.schedule.triggers import Asked, Timetable
 
 logger = logging.getLogger(__name__)
@@ -21,6 +23,8 @@ logger = logging.getLogger(__name__)
 HOLD = SECOND
 # Many distinct crontabs are slow to plan after an outage, and a batch must end before it looks frozen.
 PLANNING_TIME = SECOND // 4
+# A run reports its end just before its lock is freed.
+LOCK_FREED_WITHIN = SECOND // 2
 
 _RUN_COLUMNS = (
     *("schedule_key", "slot", "state", "missed_through", "resend_at"),
@@ -35,6 +39,9 @@ _OUTLOOK = select(
     select(func.min(runs.c.resend_at)).where(_unsent).scalar_subquery(),
 )
 _UNSENT = select(runs.c.schedule_key, runs.c.slot).where(_unsent)
+_RUN_IN_FLIGHT = select(runs.c.resend_at, runs.c.awaited_since, runs.c.reported).where(
+    runs.c.schedule_key == bindparam("key"), runs.c.slot == bindparam("slot")
+)
 
 
 class Claim(NamedTuple):
@@ -58,6 +65,9 @@ class Due(NamedTuple):
     last_slot: int | None
     last_run_at: str | None
     created_at: int
+    owed_from: int | None
+    slots_taken: int
+    total_runs: int
 
 
 _DUE = (
@@ -92,9 +102,18 @@ def outlook(replica: Replica, now: int) -> Outlook:
 
 
 def claim_due(
-    replica: Replica, find_job: Callable[[Due], Job | None], now: int, floor: int, limit: int, skip: int = 0
+    replica: Replica,
+    find_job: Callable[[Due], Job | None],
+    now: int,
+    floor: int,
+    limit: int,
+    skip: int = 0,
+    waited: int = 0,
 ) -> Batch:
-    """Claim the slots after `floor` of up to `limit` due schedules, passing over the first `skip`."""
+    """Claim the slots after `floor` of up to `limit` due schedules, passing over the first `skip`.
+
+    `waited` is how long this replica has just waited for the broker, which makes a slot late, not missed.
+    """
     with replica.database.write() as connection:
         parameters = {"namespace": replica.namespace, "now": now, "limit": limit, "skip": skip}
         rows = connection.execute(_DUE, parameters).all()
@@ -108,9 +127,9 @@ def claim_due(
                     batch.left_for_others += 1
                 elif isinstance(job.trigger, Asked):
                     batch.to_ask.append((row, job))
-                    writer.move(row.key, now + HOLD, row.last_slot)
+                    writer.move(row, now + HOLD, row.last_slot)
                 else:
-                    writer.take_passed_slots(row, job, job.trigger, floor)
+                    writer.take_passed_slots(row, job, job.trigger, floor, waited)
             except (ValueError, LookupError, OverflowError) as error:
                 _refuse(connection, row, error)
             if monotonic() > stop_at:
@@ -124,7 +143,8 @@ def claim_asked(replica: Replica, row: Due, job: Job, ran_at: str, ask_at: int, 
     """Claim a run of a schedule that says it is due, unless it has run since `row` was read."""
     slot = max(now, (row.last_slot or 0) + 1)
     with replica.database.write() as connection:
-        if not _update_asked(connection, row, next_slot=ask_at, last_slot=slot, last_run_at=ran_at):
+        values = {"last_slot": slot, "last_run_at": ran_at, "total_runs": schedules.c.total_runs + 1}
+        if not _update_asked(connection, row, next_slot=ask_at, **values):
             return []
         writer = _Writer(connection, replica, now)
         writer.take(row.key, slot, job)
@@ -165,35 +185,57 @@ class _Writer:
         self._connection = connection
         self._replica = replica
         self._now = now
-        self._moves: list[tuple[int, int | None, int]] = []
+        self._moves: list[tuple[int | None, ...]] = []
         self._taken: list[tuple[int, int, Job]] = []
         self._missed: list[tuple[int, int, int]] = []
         # Schedules that are due together mostly share their trigger.
-        self._plans: dict[tuple[Timetable, int, int | None], Plan] = {}
+        self._plans: dict[tuple[Timetable, int, int | None, int], Plan] = {}
 
-    def move(self, key: int, next_slot: int, last_slot: int | None) -> None:
-        self._moves.append((next_slot, last_slot, key))
+    def move(
+        self, row: Due, next_slot: int, last_slot: int | None, taken: int = 0, owed_from: int | None = None
+    ) -> None:
+        counters = (row.slots_taken + taken, row.total_runs + taken)
+        self._moves.append((next_slot, last_slot, owed_from, *counters, row.key))
 
     def take(self, key: int, slot: int, job: Job) -> None:
         self._taken.append((key, slot, job))
 
-    def take_passed_slots(self, row: Due, job: Job, trigger: Timetable, floor: int) -> None:
-        done = max(floor, row.last_slot or 0)
-        first = row.next_slot if row.next_slot > done else trigger.after(done)
-        situation = (trigger, first, job.catch_up)
+    def take_passed_slots(self, row: Due, job: Job, trigger: Timetable, floor: int, waited: int) -> None:
+        traits, look_again_at = job.traits, self._now + LOCK_FREED_WITHIN // 2
+        if row.owed_from is not None and not self._has_ended(row.key, row.last_slot):
+            self.move(row, look_again_at, row.last_slot, owed_from=row.owed_from)
+            return
+        done, first = max(floor, row.last_slot or 0), row.owed_from or row.next_slot
+        first = first if first > done else trigger.after(done)
+        window = ON_TIME + waited if job.catch_up == ON_TIME else job.catch_up
+        situation = (trigger, first, window, traits.backlog)
         if (decided := self._plans.get(situation)) is None:
-            decided = self._plans[situation] = plan(trigger, first, self._now, job.catch_up)
-        last_slot = row.last_slot
-        if decided.missed:
-            self._missed.append((row.key, *decided.missed))
-            last_slot = decided.missed[1]
-        for last_slot in decided.send:
+            decided = self._plans[situation] = plan(trigger, first, self._now, window, traits.backlog)
+        send, missed, next_slot = decided
+        last_slot, owed_from = row.last_slot, None
+        if traits.limit is not None and len(send) >= (left := max(traits.limit - row.slots_taken, 0)):
+            send, next_slot = send[:left], NEVER
+        if len(send) > 1 and traits.backlog > 1 and not traits.overlap:
+            # Sent together, all but the first would be skipped.
+            send, owed_from, next_slot = send[:1], send[1], look_again_at
+        if missed:
+            self._missed.append((row.key, *missed))
+            last_slot = missed[1]
+        for last_slot in send:
             self.take(row.key, last_slot, job)
-        self.move(row.key, decided.next_slot, last_slot)
+        self.move(row, next_slot, last_slot, len(send), owed_from)
+
+    def _has_ended(self, key: int, slot: int | None) -> bool:
+        run = self._connection.execute(_RUN_IN_FLIGHT, {"key": key, "slot": slot}).first()
+        return run is None or (
+            run.resend_at is run.awaited_since is None
+            and reported_at(run.reported or 0) < self._now - LOCK_FREED_WITHIN
+        )
 
     def write(self) -> list[Claim]:
         connection, now = self._connection, self._now
-        update_by_key(connection, schedules, ("next_slot", "last_slot"), self._moves)
+        moved = ("next_slot", "last_slot", "owed_from", "slots_taken", "total_runs")
+        update_by_key(connection, schedules, moved, self._moves)
         common = (self._replica.namespace, self._replica.id, now)
         if self._missed:
             rows = [

@@ -20,6 +20,10 @@ class Manifests:
         self._namespace = namespace
         self._ours = manifests.c.namespace == namespace
 
+    def any(self) -> bool:
+        """Whether a scheduler has ever run."""
+        return self._connection.scalar(select(manifests.c.digest).where(self._ours).limit(1)) is not None
+
     def load(self, digest: int) -> Entries:
         query = select(manifests.c.entries).where(self._ours, manifests.c.digest == digest)
         entries: Entries = msgspec.json.decode(self._connection.scalar(query) or "{}", type=Entries)

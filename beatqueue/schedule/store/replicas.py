@@ -3,11 +3,14 @@
 import os
 import secrets
 import socket
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from beatqueue.schedule.clock import HOUR, SECOND
+from beatqueue.schedule.refusals import Refusal
 from beatqueue.schedule.store.database import Database
 from beatqueue.schedule.store.tables import namespaces, replicas
 
@@ -41,6 +44,11 @@ class Replica:
         name = f"{os.getpid()}@{socket.gethostname()}"
         row = {"id": self.id, "namespace": self.namespace, "name": name, "manifest": manifest, "seen_at": now}
         connection.execute(insert(replicas), row)
+
+    def tell_refusals(self, connection: Connection, refusals: Sequence[Refusal]) -> None:
+        if refusals:
+            text = msgspec.json.encode(refusals).decode()
+            connection.execute(update(replicas).where(replicas.c.id == self.id).values(refusals=text))
 
     def beat(self, now: int) -> None:
         with self.database.write() as connection:

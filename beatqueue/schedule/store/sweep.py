@@ -2,26 +2,31 @@
 
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import delete, select, tuple_
+from sqlalchemy import ColumnElement, Table, delete, select
 
+from beatqueue.schedule.store.bulk import delete_by_key
 from beatqueue.schedule.store.replicas import Replica
-from beatqueue.schedule.store.tables import runs, schedules
+from beatqueue.schedule.store.tables import changes, runs, schedules
 
 BATCH_ROWS = 5000
 
 
 def sweep_runs(replica: Replica, before: int) -> bool:
-    """True if more may be left. A claim that waits to be sent stays, however old."""
-    old = (
-        select(runs.c.schedule_key, runs.c.slot)
-        .where(runs.c.namespace == replica.namespace, runs.c.slot < before, runs.c.resend_at.is_(None))
-        .where(runs.c.claimed_at < before)
-        .limit(BATCH_ROWS)
-        .with_for_update(skip_locked=True)
-    )
+    """True if more may be left. A run that has no outcome yet stays, however old."""
+    ended = runs.c.resend_at.is_(None) & runs.c.awaited_since.is_(None)
+    return _delete_batch(replica, runs, (runs.c.slot < before) & (runs.c.claimed_at < before) & ended)
+
+
+def sweep_changes(replica: Replica, before: int) -> bool:
+    return _delete_batch(replica, changes, changes.c.at < before)
+
+
+def _delete_batch(replica: Replica, table: Table, is_old: ColumnElement[bool]) -> bool:
+    old = select(*table.primary_key).where(table.c.namespace == replica.namespace, is_old).limit(BATCH_ROWS)
     with replica.database.write() as connection:
-        statement = delete(runs).where(tuple_(runs.c.schedule_key, runs.c.slot).in_(old))
-        return connection.execute(statement).rowcount == BATCH_ROWS
+        keys = list(map(tuple, connection.execute(old.with_for_update(skip_locked=True))))
+        delete_by_key(connection, table, keys)
+    return len(keys) == BATCH_ROWS
 
 
 def sweep_retired(replica: Replica, before: int, forget: Callable[[Sequence[int]], None]) -> bool:

@@ -10,14 +10,20 @@ from beatqueue.settings import Settings
 
 DEFAULT_FILE = "beatqueue.sqlite3"
 # A URL shared with the app may name an async driver, or Celery's `db+` prefix. The database is what counts.
-DRIVERS = {"sqlite": "sqlite", "postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg"}
+DRIVERS = {
+    "sqlite": "sqlite",
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
 MALFORMED = (
     "beatqueue_database_url cannot be read. Write it as postgresql://user:password@host/name or "
     "sqlite:///path, with an @ in the password as %40."
 )
 
 
-def database_url(settings: Settings, directory: Path) -> URL:
+def database_url(settings: Settings, directory: Path = Path()) -> URL:
     """No error raised here quotes the URL."""
     if settings.database_url is None:
         return URL.create("sqlite", database=str(directory.absolute() / DEFAULT_FILE))
@@ -28,7 +34,8 @@ def database_url(settings: Settings, directory: Path) -> URL:
     backend = url.drivername.lower().removeprefix("db+").partition("+")[0]
     if backend not in DRIVERS:
         raise ImproperlyConfigured(
-            f"beatqueue_database_url names {backend!r}, which is not supported. Use postgresql or sqlite."
+            f"beatqueue_database_url names {backend!r}, which is not supported. "
+            "Use postgresql, mariadb, mysql or sqlite."
         )
     url = url.set(drivername=DRIVERS[backend])
     return _checked_file(url) if backend == "sqlite" else _checked_server(url, settings)

@@ -1,0 +1,1 @@
+"""`Schedules`: reading and steering schedules from any process."""

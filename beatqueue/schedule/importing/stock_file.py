@@ -1,0 +1,31 @@
+"""When stock beat last ran each entry, so that a slot which falls during the switch is not lost."""
+
+import logging
+import shelve
+import time
+from datetime import datetime
+from pathlib import Path
+
+from celery.beat import PersistentScheduler
+from celery.utils.time import maybe_make_aware
+
+logger = logging.getLogger(__name__)
+
+# An older file is a leftover. Believing it would make everything due at once.
+MAX_AGE_SECONDS = 86_400
+
+
+def stock_last_runs(filename: str | None) -> dict[str, datetime]:
+    """The file is only read. It holds pickles, and is trusted as stock beat trusts it."""
+    paths = [Path(f"{filename}{suffix}") for suffix in (*PersistentScheduler.known_suffixes, "-wal")]
+    written_at = max((path.stat().st_mtime for path in paths if filename and path.is_file()), default=0)
+    if time.time() - written_at > MAX_AGE_SECONDS:
+        return {}
+    try:
+        with shelve.open(str(filename), "r") as store:
+            return {name: maybe_make_aware(entry.last_run_at) for name, entry in store["entries"].items()}
+    except Exception as error:
+        logger.warning(
+            "Stock beat's file %r cannot be read, so its last runs are unknown: %r", filename, error
+        )
+        return {}
