@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import batched
@@ -139,12 +139,16 @@ def bury(
     return True
 
 
-def withdraw(leases: Leases, token: str) -> bool:
-    """Take back the `worker-lost` letter of a task that turned out to finish."""
-    queue = lane_of(token).queue
+def withdraw(leases: Leases, tokens: Sequence[str]) -> int:
+    """Take back the `worker-lost` letters of tasks that turned out to finish. Return how many there were."""
+    by_queue = defaultdict(list)
+    for token in tokens:
+        by_queue[lane_of(token).queue].append(_letter_id(leases, token))
     extra = {"notice": str(Stamp(dead=Reason.WORKER_LOST))}
-    box, notices = Box(Reason.WORKER_LOST, queue), Lane(queue, NOTICES)
-    return _exhume(leases.server, box, notices, [_letter_id(leases, token)], extra) > 0
+    return sum(
+        _exhume(leases.server, Box(Reason.WORKER_LOST, queue), Lane(queue, NOTICES), ids, extra)
+        for queue, ids in by_queue.items()
+    )
 
 
 def delete(server: Server, box: Box, ids: Sequence[str]) -> int:

@@ -34,6 +34,8 @@ class Housekeeper:
         self.tick_seconds = min(MAX_TICK_SECONDS, lease_seconds / 8)
         self._name = name or secrets.token_hex(6)
         self._does_chores = does_chores
+        # For a keeper that has more holders to renew.
+        self.after_renewing: Callable[[], None] = lambda: None
         self._contact_since = self._renewed_at = self._next_sweep = float("-inf")
 
     def tick(self) -> None:
@@ -81,6 +83,7 @@ class Housekeeper:
         }
         names = (keys.holders, keys.promoters, keys.due, keys.expiring, keys.limit_reviews, keys.lock_reviews)
         chores: list[Any] = self.server.run("renew", names, request)
+        self.after_renewing()
         now = time.monotonic()
         if now - self._renewed_at > 3 * self.tick_seconds:
             self._contact_since = now

@@ -93,6 +93,10 @@ class Leases:
         request = {"holder": self.holder, "lease": microseconds(profile.lease_seconds)}
         self.server.run("enlist", (keys.holders, keys.profiles), request, msgspec.json.encode(profile))
 
+    def renew(self) -> None:
+        request = {"holder": self.holder, "lease": microseconds(self.server.options.lease_seconds)}
+        self.server.run("extend", self.keys[:1], request)
+
     def discharge(self) -> None:
         self.server.run("discharge", (*self.keys, self.server.keys.profiles), self.guard)
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 
-from beatqueue.broker.journal import JOURNAL_BYTES, Journal
+from beatqueue.broker.journal import Journal
 from beatqueue.broker.keeper import Brief
 
 logger = logging.getLogger("beatqueue.keeper")
@@ -24,7 +24,6 @@ class KeeperProcess:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._file.truncate(JOURNAL_BYTES)
         self.journal = Journal(self._file.fileno())
         self._lifeline = os.pipe()
         self._stopping = threading.Event()
@@ -32,10 +31,16 @@ class KeeperProcess:
         self._thread: threading.Thread | None = None
 
     def start(self, brief: Brief) -> None:
-        os.pwrite(self._file.fileno(), pickle.dumps(brief), JOURNAL_BYTES)
+        os.pwrite(self._file.fileno(), pickle.dumps(brief), 0)
         self._spawn()
         self._thread = threading.Thread(target=self._supervise, name="beatqueue-keeper", daemon=True)
         self._thread.start()
+
+    def add_journal(self) -> Journal:
+        """For a child that takes leases of its own."""
+        journal = Journal(self._file.fileno(), self.journal.seats + 1)
+        self.journal.seats += 1
+        return journal
 
     def stop(self) -> None:
         self._stopping.set()

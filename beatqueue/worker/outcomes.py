@@ -147,12 +147,10 @@ class Outcomes:
 
     def after_acks(self, tokens: Sequence[str], still_held: int) -> None:
         """A lease that was reaped may have left a letter, which the task's end proves wrong."""
-        if still_held < len(tokens):
-            for token in tokens:
-                if dead_letters.withdraw(self.holder.leases, token):
-                    logger.warning(
-                        "A task that was taken for lost has finished. Its dead letter is withdrawn."
-                    )
+        if still_held < len(tokens) and (withdrawn := dead_letters.withdraw(self.holder.leases, tokens)):
+            logger.warning(
+                "Tasks that were taken for lost have finished. Dead letters withdrawn: %d.", withdrawn
+            )
 
     @contextmanager
     def _settling(self, deliveries: Sequence[Delivery]) -> Iterator[list[str]]:
