@@ -28,7 +28,7 @@ class Celery(celery.Celery):  # type: ignore[misc]
 
     def producer_or_acquire(self, producer: Any = None) -> Any:
         acquired = _parent(self).producer_or_acquire(producer)
-        return batching(acquired) if sends_a_group(sys._getframe(1)) else acquired
+        return batching(self, acquired) if sends_a_group(sys._getframe(1)) else acquired
 
 
 class Loader(AppLoader):  # type: ignore[misc]

@@ -7,14 +7,19 @@ from typing import Any
 from kombu.exceptions import OperationalError
 
 from beatqueue.tasks.celery_internals import as_operational_errors, batch_of
+from beatqueue.tasks.publish.templates import can_batch
 from beatqueue.transport.batch import PromptBatch, diverted
 from beatqueue.transport.transport import Transport
 
 
 @contextmanager
-def batching(acquired: AbstractContextManager[Any]) -> Iterator[Any]:
+def batching(app: Any, acquired: AbstractContextManager[Any]) -> Iterator[Any]:
     with acquired as producer:
-        if batch_of(producer) or not isinstance(producer.connection.transport, Transport):
+        if (
+            batch_of(producer)
+            or not can_batch(app)
+            or not isinstance(producer.connection.transport, Transport)
+        ):
             yield producer
             return
         with as_operational_errors(producer):

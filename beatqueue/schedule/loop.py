@@ -14,6 +14,7 @@ from beatqueue.schedule.declarations import Declarations
 from beatqueue.schedule.errors import BrokerAway, DatabaseAway
 from beatqueue.schedule.membership import Membership
 from beatqueue.schedule.outage import Outage
+from beatqueue.schedule.outbox_relay import start_relay
 from beatqueue.schedule.sender import Sender
 from beatqueue.schedule.stop_signals import stop_deferred
 from beatqueue.schedule.stopgap import Stopgap
@@ -49,6 +50,7 @@ class Loop:
         # The last instant at which nothing was left to send.
         self._caught_up_at: int | None = None
         self._broker_lost_at: int | None = None
+        self._stop_relay = start_relay(app, settings)
 
     def turn(self, declarations: Declarations) -> float:
         """Return the seconds until the next turn. An outage only makes that longer."""
@@ -65,6 +67,7 @@ class Loop:
         return wait
 
     def close(self) -> None:
+        self._stop_relay()
         if self._outage is not None:
             self._outage.abandon()
         with suppress(DatabaseAway):

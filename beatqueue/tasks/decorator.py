@@ -14,9 +14,11 @@ from beatqueue.tasks.definition import Definition
 from beatqueue.tasks.interface import BindingDecorator, Decorator, InjectingDecorator, TypedTask
 from beatqueue.tasks.options import check_options
 from beatqueue.tasks.payload.schema import Upgrade
+from beatqueue.tasks.policies.enforcing import warn_of_ignored_rules
 from beatqueue.tasks.queues import consume_named_queues
 
 signals.worker_init.connect(consume_named_queues)
+signals.worker_init.connect(warn_of_ignored_rules)
 
 
 @overload
@@ -50,6 +52,17 @@ def task(function: Any = None, /, **options: Any) -> Any:
     :param backoff: the wait before the second attempt, doubled for each later one. 1 s by default.
     :param injected: parameters that a base class or a decorator supplies. They are not checked.
     :param upgrade: turns the `(args, kwargs)` of a message that the worker refused into current ones.
+    :param unique: True, names of parameters or a key function. A duplicate call gets the first one's handle.
+    :param unique_until: "finished" (the default), "started", or a period.
+    :param debounce: run once, with the last arguments, when calls have paused for this long.
+    :param debounce_by: which calls replace each other. By default, those with equal arguments.
+    :param concurrency: how many may run at once, across all workers.
+    :param rate: how many may start in a period, across all workers: "100/m".
+    :param limit_by: apply `concurrency` and `rate` to each value of these parameters, or of a function.
+    :param limits: further limits, as dicts of `concurrency`, `rate`, `by`, and a `name` to share one.
+    :param keep_completed: a count or an age of successful runs to keep.
+    :param keep_failed: the same for failed ones, in place of the queue's bounds on dead letters.
+    :param outbox: `using` and `delay_on_commit` write the call in the caller's transaction.
     """
     check_options(options)
     caller = sys._getframe(1)

@@ -13,10 +13,13 @@ from beatqueue.tasks.celery_internals import current_app
 from beatqueue.tasks.options import class_attributes
 from beatqueue.tasks.payload.parameters import Annotations
 from beatqueue.tasks.payload.schema import Schema
+from beatqueue.tasks.policies.enforcing import Ruled, unlocking
+from beatqueue.tasks.policies.rules import Rules
 from beatqueue.tasks.results import Results
 from beatqueue.tasks.retrying import Retrying
 from beatqueue.tasks.running import run
-from beatqueue.tasks.sending import AfterBase, Sending, SendingOnCommit
+from beatqueue.tasks.sending import AfterBase, Sending
+from beatqueue.tasks.transactions.methods import Transactional
 
 
 class Definition:
@@ -36,6 +39,11 @@ class Definition:
         injected = [injected] if isinstance(injected, str) else list(injected)
         self._check_function(injected)
         self._schema = Schema(annotations, self._bind, injected, options.get("upgrade"))
+        passed = list(self._signature.parameters.values())
+        if self._bind and passed[0].kind is not passed[0].VAR_POSITIONAL:
+            del passed[0]
+        passed = [parameter for parameter in passed if parameter.name not in injected]
+        self._rules = Rules(options, self._signature.replace(parameters=passed))
 
     def register(self, app: Any) -> None:
         function = self._function
@@ -53,6 +61,9 @@ class Definition:
         wrapper.__signature__ = self._signature
         base = self._base(self._options.get("base") or app.Task)
         task = app.task(wrapper, name=self._name(app), base=base, bind=self._bind, shared=False, lazy=False)
+        if self._rules.is_unique:
+            # Around Celery's autoretry_for, which decides whether the task has ended.
+            task.run = unlocking(task, task.run)
 
     def current_task(self) -> Any:
         app = current_app()
@@ -70,16 +81,22 @@ class Definition:
     def _base(self, base: Any) -> type:
         """The user's base with our behaviour around it, so that the base-class slot stays theirs."""
         adds_arguments = base.apply_async is not Task.apply_async and not self._schema.injected
-        attributes = class_attributes(self._options, base)
-        attributes |= {"beatqueue_schema": self._schema, "beatqueue_base_adds_arguments": adds_arguments}
-        attributes["beatqueue_base"] = base
+        rules = self._rules
+        attributes = class_attributes(self._options, base) | {
+            "beatqueue_schema": self._schema,
+            "beatqueue_base": base,
+            "beatqueue_base_adds_arguments": adds_arguments,
+            "beatqueue_rules": rules,
+            "beatqueue_keep_completed": rules.keep_completed,
+            "beatqueue_keep_failed": rules.keep_failed,
+        }
+        after_base = [AfterBase] * adds_arguments + [Ruled] * rules.has_headers
         configured = types.new_class(
             "ConfiguredTask",
-            (base, AfterBase) if adds_arguments else (base,),
+            (*after_base, base) if base is Task else (base, *after_base),
             exec_body=lambda namespace: namespace.update(attributes),
         )
-        on_commit = [SendingOnCommit] if hasattr(base, "apply_async_on_commit") else []
-        return types.new_class("CheckedTask", (*on_commit, Sending, Results, Retrying, configured))
+        return types.new_class("CheckedTask", (Transactional, Sending, Results, Retrying, configured))
 
     def _check_function(self, injected: list[str]) -> None:
         label = self._function.__qualname__

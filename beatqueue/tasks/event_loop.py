@@ -4,10 +4,10 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from celery.exceptions import ImproperlyConfigured
@@ -29,9 +29,15 @@ class _Loops(threading.local):
 
 
 _loops = _Loops()
+#: Set by a pool that runs coroutines side by side on a loop of its own.
+runner: ContextVar[Callable[[Coroutine[Any, Any, Any]], Any] | None] = ContextVar(
+    "beatqueue_runner", default=None
+)
 
 
 def run_to_end(task: Any, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    if (run := runner.get()) is not None:
+        return run(coroutine)
     if (environment := detect_environment()) != "default":
         coroutine.close()
         raise ImproperlyConfigured(

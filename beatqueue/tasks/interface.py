@@ -12,6 +12,12 @@ class Result[R](Protocol):
     def __getattr__(self, name: str) -> Any: ...
 
 
+class OnCommit[**P, R](Protocol):
+    def delay(self, *args: P.args, **kwargs: P.kwargs) -> Result[R]: ...
+
+    def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Result[R]: ...
+
+
 class TypedTask[**P, Returned, R](Protocol):
     """`Returned` comes from a direct call and `R` from a worker; they differ for `async def`."""
 
@@ -26,6 +32,10 @@ class TypedTask[**P, Returned, R](Protocol):
     def delay_many(
         self, calls: Iterable[tuple[Any, ...] | list[Any]], /, **options: Any
     ) -> Sequence[Result[R]]: ...
+
+    def delay_on_commit(self, *args: P.args, **kwargs: P.kwargs) -> Result[R]: ...
+
+    def using(self, session: Any, *, outbox: bool | None = None) -> OnCommit[P, R]: ...
 
     def si(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 

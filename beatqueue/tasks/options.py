@@ -8,9 +8,10 @@ from typing import Any
 
 from celery import Task
 
+from beatqueue.tasks.policies import rules
 from beatqueue.tasks.retrying import DEFAULT_ATTEMPTS, DEFAULT_BACKOFF_SECONDS
 
-OWN_OPTIONS = frozenset({"attempts", "backoff", "injected", "upgrade"})
+OWN_OPTIONS = frozenset({"attempts", "backoff", "injected", "upgrade", "outbox"}) | rules.OPTIONS
 # Celery reads these, though `Task` has no attribute for them.
 _UNDECLARED_OPTIONS = frozenset({
     "autoretry_for", "base", "bind", "compression", "delivery_mode", "dont_autoretry_for", "exchange",
@@ -46,6 +47,8 @@ def check_options(options: Mapping[str, Any]) -> None:
     if type(attempts) is not int or attempts < 1:
         raise ValueError(f"@task(attempts=...) counts the first run too: give 1 or more, not {attempts!r}")
     _seconds(options.get("backoff", DEFAULT_BACKOFF_SECONDS))
+    if type(options.get("outbox", False)) is not bool:
+        raise TypeError("@task(outbox=...) must be True or False")
     if not options.get("pydantic", True):
         raise ValueError("@task always checks its payloads. For a task that does not, use shared_task.")
     if options.get("upgrade") is not None and not callable(options["upgrade"]):
@@ -83,7 +86,7 @@ def class_attributes(options: Mapping[str, Any], base: type) -> dict[str, Any]:
         attributes["beatqueue_backoff"] = None
     else:
         attributes["beatqueue_backoff"] = DEFAULT_BACKOFF_SECONDS
-    return attributes | {"retry_kwargs": retry_kwargs}
+    return attributes | {"retry_kwargs": retry_kwargs, "beatqueue_outbox": options.get("outbox", False)}
 
 
 def _declares(base: type, name: str) -> bool:

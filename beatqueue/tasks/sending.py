@@ -1,6 +1,6 @@
 """The sender's check, on each of a task's ways to build a message."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +31,7 @@ class Sending:
     app: Any
     beatqueue_schema: Schema
     beatqueue_base: Any
+    beatqueue_rules: Any
     #: Whether the base class may add arguments in its `apply_async`.
     beatqueue_base_adds_arguments: bool
 
@@ -52,11 +53,17 @@ class Sending:
             args, kwargs = self.to_wire(args, kwargs)
             if options:
                 _check_followers(self.app, options)
-            if shape.has_secrets:
-                shown_args, shown_kwargs = shape.masked(args, kwargs, MASK)
-                options.setdefault("argsrepr", saferepr(shown_args, self.app.amqp.argsrepr_maxsize))
-                options.setdefault("kwargsrepr", saferepr(shown_kwargs, self.app.amqp.kwargsrepr_maxsize))
+            options = self.beatqueue_options(args, kwargs, options)
         return super().apply_async(args, kwargs, *positional, **options)  # type: ignore[misc]
+
+    def beatqueue_options(self, args: Any, kwargs: Any, options: dict[str, Any]) -> dict[str, Any]:
+        """`options`, with those that follow from a checked call."""
+        shape = self.beatqueue_schema.sent
+        if shape.has_secrets:
+            shown_args, shown_kwargs = shape.masked(args, kwargs, MASK)
+            options.setdefault("argsrepr", saferepr(shown_args, self.app.amqp.argsrepr_maxsize))
+            options.setdefault("kwargsrepr", saferepr(shown_kwargs, self.app.amqp.kwargsrepr_maxsize))
+        return options
 
     def delay(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.beatqueue_base.delay is Task.delay and (direct := direct_for(self)):
@@ -81,7 +88,8 @@ class Sending:
     def beatqueue_varies_by_call(self) -> bool:
         """Whether `apply_async` does more for a call than to check it."""
         shadow_name = type(self).shadow_name  # type: ignore[attr-defined]
-        return self.beatqueue_schema.sent.has_secrets or shadow_name is not Task.shadow_name
+        has_own_headers = self.beatqueue_schema.sent.has_secrets or self.beatqueue_rules.has_headers
+        return has_own_headers or shadow_name is not Task.shadow_name
 
     def signature(self, *args: Any, **kwargs: Any) -> Any:
         signature = super().signature(*args, **kwargs)  # type: ignore[misc]
@@ -154,19 +162,6 @@ class Sending:
         with suppress(PayloadError):
             return self._write(args, kwargs, partial=True, foreign=True, convert=_write_unless_plain)
         return args, kwargs
-
-
-class SendingOnCommit:
-    """For a base with `DjangoTask`'s methods: the error belongs before the commit."""
-
-    to_wire: Callable[..., Arguments]
-
-    def delay_on_commit(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self.to_wire(args, kwargs)
-        return super().delay_on_commit(*args, **kwargs)  # type: ignore[misc]
-
-    def apply_async_on_commit(self, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any) -> Any:
-        return super().apply_async_on_commit(*self.to_wire(args, kwargs), *rest, **options)  # type: ignore[misc]
 
 
 class AfterBase(Task):  # type: ignore[misc]

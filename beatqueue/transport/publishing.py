@@ -10,7 +10,9 @@ from kombu.utils import json
 
 from beatqueue.broker import bindings, locks, sending
 from beatqueue.broker.envelope import eta_of, new_delivery_tag, priority_of
-from beatqueue.broker.errors import BrokerError, Duplicate
+from beatqueue.broker.errors import BrokerError, Duplicate, MessageTooLarge
+from beatqueue.broker.keys import Lane
+from beatqueue.broker.pushing import push
 from beatqueue.broker.sending import Outgoing
 from beatqueue.transport.control import MAILBOX_SUFFIX, store_if_revoke
 from beatqueue.transport.declarations import Declarations
@@ -33,6 +35,11 @@ def encode_message(message: dict[str, Any], base64: bool = True, plain: bool = F
     body = rest.pop("body")
     encoded = b2a_base64(body.encode() if isinstance(body, str) else body, newline=False)
     return b'{"body":"%b",%b' % (encoded, (_encode_plain(rest) if plain else _encode(rest).encode())[1:])
+
+
+def is_about_the_message(error: BaseException) -> bool:
+    """Whether a failed send was refused for what it is, such as too large, so that others may pass."""
+    return type(error.__context__) in (BrokerError, MessageTooLarge)
 
 
 class Publisher:
@@ -70,8 +77,13 @@ class Publisher:
             outgoing.append(Outgoing(keys.lane(queue, priority), raw, delay, task_id, lock=lock))
         return outgoing
 
+    @as_kombu_errors
     def send(self, outgoing: Sequence[Outgoing]) -> None:
         """Send the copies of one message. Raises `Duplicate` if another task stands for it."""
+        lane, message, delay_seconds, _, slot, lock = outgoing[0]
+        if len(outgoing) == 1 and isinstance(lane, Lane) and delay_seconds <= 0 and not (slot or lock):
+            push(self.server, lane, message, Publisher.may_overfill())
+            return
         for holder in self.send_many(outgoing).values():
             raise Duplicate(holder)
 

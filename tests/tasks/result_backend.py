@@ -1,5 +1,7 @@
 from contextlib import contextmanager
 
+from beatqueue.testing.celery_internals import drop_subscriptions
+
 
 @contextmanager
 def listening_for_results(app):
@@ -9,6 +11,4 @@ def listening_for_results(app):
     try:
         yield
     finally:
-        consumer.stop()
-        # A result handle that is collected later would wait for the server to come back.
-        consumer._pubsub = None
+        drop_subscriptions(consumer)

@@ -145,7 +145,7 @@ def test_eager_calls_give_their_results(app, add):
 def test_a_group_is_sent_in_batches_by_our_app(app, add, valkey, round_trips):
     result = celery.group(add.s(number) for number in range(1200)).delay()
     assert queued(valkey) == ids(result.results)
-    assert round_trips.call_count == (2 if isinstance(app, Celery) else 1200)
+    assert round_trips.call_count == (2 if isinstance(app, Celery) else 0)
 
 
 def test_adelay_checks_and_sends(add, valkey):

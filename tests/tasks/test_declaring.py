@@ -27,7 +27,7 @@ class Item(BaseModel):
     [
         ({"atempts": 3}, TypeError, "Did you mean 'attempts'"),
         ({"Queue": "a"}, TypeError, "Did you mean 'queue'"),
-        ({"unique": True}, TypeError, "no option 'unique'"),
+        ({"colour": True}, TypeError, "no option 'colour'"),
         ({"attempts": 2, "max_retries": 1}, TypeError, "not both"),
         ({"backoff": 2, "max_retries": 1}, TypeError, "not both"),
         ({"attempts": 2, "retry_kwargs": {"max_retries": 1}}, TypeError, "not both"),

@@ -102,6 +102,9 @@ class CallShape:
             raise Misfit(*problems)
         return tuple(new_args), new_kwargs
 
+    def declares(self, keyword: str) -> bool:
+        return keyword in self._keywords or self._extra_kwargs is not None
+
     def missing(self, filled: int, kwargs: Mapping[str, Any]) -> list[str]:
         """The required parameters that `filled` positional arguments and `kwargs` leave out."""
         rest = self._fixed[min(filled, len(self.positional)) :]

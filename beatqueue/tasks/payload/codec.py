@@ -31,17 +31,15 @@ class Codec:
         # NewType, as TypeAdapter refuses a config for a type that may have its own.
         adapter = TypeAdapter[Any](NewType("Payload", annotation), config=_CONFIG)  # type: ignore[arg-type]
         adapter.rebuild(_types_namespace=namespace)
-        self._schema: Any = adapter.core_schema
-        wire = WireSchema(self._schema)
+        self.schema: Any = adapter.core_schema
+        wire = WireSchema(self.schema)
         self.has_secrets = wire.has_secrets
         # A model's prebuilt validator and serializer would ignore the rewritten schema.
         self._validator = SchemaValidator(wire.schema, _use_prebuilt=False)
         self._serializer = _serializer(wire)
-        self._str_type = (
-            None if "serialization" in self._schema else _WRITTEN_AS_STR.get(self._schema["type"])
-        )
-        unconstrained = self._schema.keys() <= {"type", "metadata"}
-        self._bare_type = _WRITTEN_AS_IS.get(self._schema["type"]) if unconstrained else None
+        self._str_type = None if "serialization" in self.schema else _WRITTEN_AS_STR.get(self.schema["type"])
+        unconstrained = self.schema.keys() <= {"type", "metadata"}
+        self._bare_type = _WRITTEN_AS_IS.get(self.schema["type"]) if unconstrained else None
         self._strict = strict or None
         self._context = context
 
@@ -81,7 +79,7 @@ class Codec:
 
     @cached_property
     def _serializer_of_defaults(self) -> SchemaSerializer:
-        return _serializer(WireSchema(self._schema, omit_defaults=False))
+        return _serializer(WireSchema(self.schema, omit_defaults=False))
 
     def _validate(self, value: Any) -> Any:
         try:

@@ -23,6 +23,7 @@ class Parameter:
     aliases: tuple[str, ...] = ()
     #: Makes the default where it is given with `Field(...)`, which Python would pass as it stands.
     make_default: Callable[[], Any] | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Annotations:
             required=info.is_required(),
             aliases=_aliases(info),
             make_default=make_default,
+            description=info.description,
         )
 
     def result(self) -> Codec | None:

@@ -1,5 +1,6 @@
 """All that a task's annotations say."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -35,6 +36,14 @@ class Schema:
             for each in declared
         ]
 
+    @property
+    def passed(self) -> list[tuple[Any, Parameter]]:
+        return [pair for pair in self._parameters if pair[1].name not in self.injected]
+
+    @property
+    def description(self) -> str | None:
+        return inspect.getdoc(self._annotations.function)
+
     @cached_property
     def result(self) -> Codec | None:
         return self._annotations.result()
@@ -43,8 +52,7 @@ class Schema:
     def sent(self) -> CallShape:
         """What callers pass."""
         _ = self.result  # An unusable return annotation should stop the send, not the finished task.
-        passed = (pair for pair in self._parameters if pair[1].name not in self.injected)
-        return CallShape(passed, by_name=self.injected)
+        return CallShape(self.passed, by_name=self.injected)
 
     @cached_property
     def received(self) -> CallShape:

@@ -12,10 +12,9 @@ from beatqueue.tasks.publish.direct import is_unhooked
 from beatqueue.tasks.publish.ids import IdSeries
 from beatqueue.tasks.publish.shortcut import lineage, split
 from beatqueue.tasks.publish.stencil import Stencil
-from beatqueue.tasks.publish.templates import find_template, home_transport
+from beatqueue.tasks.publish.templates import can_batch, find_template
 from beatqueue.transport.batch import ManualBatch, diverted
 from beatqueue.transport.errors import BrokerAway
-from beatqueue.transport.transport import Transport
 
 
 class Handles(Sequence[Any]):
@@ -53,6 +52,7 @@ class BulkSend:
         self._ids = IdSeries()
         # What a call gave instead of a handle for its own id, such as an eager result.
         self._others: dict[int, Any] = {}
+        self._duplicates: dict[str, str] = {}
         self._sent = self._in_doubt = 0
 
     def run(self, calls: Iterable[Any]) -> Handles:
@@ -68,11 +68,7 @@ class BulkSend:
         task = self._task
         app = task.app
         # A base class with its own apply_async may send later, when this batch is long gone.
-        if (
-            task.beatqueue_base.apply_async is not Task.apply_async
-            or app.conf.task_always_eager
-            or not isinstance(home_transport(app), Transport)
-        ):
+        if task.beatqueue_base.apply_async is not Task.apply_async or not can_batch(app):
             self._send_singly(calls)
             return
         producer = cleanup.enter_context(app.producer_or_acquire())
@@ -145,14 +141,15 @@ class BulkSend:
                 # The server answered, and refused.
                 self._in_doubt = 0
             raise
-        self._sent, self._in_doubt = added, 0
+        self._sent, self._in_doubt, self._duplicates = added, 0, batch.duplicates
         # A worker may write to a full server in order to finish a task, not to flood it.
         batch.may_overfill = False
 
     def _handle(self, index: int) -> Any:
         if index in self._others:
             return self._others[index]
-        result = self._task.AsyncResult(self._ids[index])
+        task_id = self._ids[index]
+        result = self._task.AsyncResult(self._duplicates.get(task_id, task_id))
         result.ignored = self._options.get("ignore_result", self._task.ignore_result)
         return result
 

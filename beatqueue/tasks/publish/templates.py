@@ -100,17 +100,28 @@ def home_transport(app: Any) -> Any:
     return app.producer_pool.connections.connection.transport
 
 
+def can_batch(app: Any) -> bool:
+    return really_sends(app) and isinstance(home_transport(app), Transport)
+
+
+def really_sends(app: Any) -> bool:
+    """Whether tasks go to a broker, and not to the caller itself or to a mock."""
+    return (
+        inspect.unwrap(Celery.send_task) is _STOCK_SEND_TASK
+        and inspect.ismethod(app.send_task)
+        and not app.conf.task_always_eager
+    )
+
+
 def _fixed_route(app: Any, task: Any, name: str, options: dict[str, Any]) -> dict[str, Any] | None:
     """Where every call with these options goes, if that is one queue and nothing else differs."""
     conf, amqp = app.conf, app.amqp
     if (
-        inspect.unwrap(Celery.send_task) is not _STOCK_SEND_TASK
+        not can_batch(app)
         or (type(amqp), type(amqp.router)) != (AMQP, Router)
         or not all(type(route) is MapRoute for route in amqp.router.routes)
-        or not isinstance(home_transport(app), Transport)
         or type(app.backend).on_task_call.__module__ not in _BACKEND_MODULES
         or conf.task_protocol != 2
-        or conf.task_always_eager
         or conf.task_send_sent_event
         or conf.task_inherit_parent_priority
         or conf.task_compression

@@ -1,0 +1,1 @@
+"""What holds across all workers: uniqueness, debouncing, limits, and what is kept afterwards."""

@@ -1,0 +1,1 @@
+"""Sending a task only if a database transaction commits."""
