@@ -7,35 +7,47 @@ if TYPE_CHECKING:
     from beatqueue.app.app import Celery, Loader
     from beatqueue.queues.filters import DeadFilter, TaskFilter
     from beatqueue.queues.queues import Queues
+    from beatqueue.schedule.api.schedules import Schedules
+    from beatqueue.schedule.crons.context import CronContext
+    from beatqueue.schedule.crons.decorator import cron
     from beatqueue.schedule.scheduler import Scheduler
+    from beatqueue.schedule.timetables import next_runs
     from beatqueue.tasks.decorator import task
     from beatqueue.tasks.errors import PayloadError, PermanentError
     from beatqueue.worker.activation import Transport
 
 # Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
 _HOMES = {
-    "DeadFilter": "beatqueue.queues.filters",
-    "TaskFilter": "beatqueue.queues.filters",
-    "Queues": "beatqueue.queues.queues",
     "Celery": "beatqueue.app.app",
+    "cron": "beatqueue.schedule.crons.decorator",
+    "CronContext": "beatqueue.schedule.crons.context",
+    "DeadFilter": "beatqueue.queues.filters",
     "Loader": "beatqueue.app.app",
+    "next_runs": "beatqueue.schedule.timetables",
     "PayloadError": "beatqueue.tasks.errors",
     "PermanentError": "beatqueue.tasks.errors",
+    "Queues": "beatqueue.queues.queues",
     "Scheduler": "beatqueue.schedule.scheduler",
+    "Schedules": "beatqueue.schedule.api.schedules",
     "task": "beatqueue.tasks.decorator",
+    "TaskFilter": "beatqueue.queues.filters",
     "Transport": "beatqueue.worker.activation",
 }
 
 __all__ = [
     "Celery",
+    "CronContext",
     "DeadFilter",
     "Loader",
     "PayloadError",
     "PermanentError",
     "Queues",
     "Scheduler",
+    "Schedules",
     "TaskFilter",
     "Transport",
+    "cron",
+    "next_runs",
     "task",
 ]
 
