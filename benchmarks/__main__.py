@@ -6,13 +6,13 @@ from fnmatch import fnmatch
 
 import click
 
-from benchmarks.contenders import CONTENDERS
 from benchmarks.job import Job
 from benchmarks.jobs import JOBS
 from benchmarks.report import Report
 from benchmarks.rounds import run_rounds
 
 JOB_NAMES = ", ".join(job.name for job in JOBS)
+CONTENDERS = tuple(dict.fromkeys(name for job in JOBS for name in job.contenders))
 
 
 def find_jobs(pattern: str) -> list[Job]:
@@ -44,7 +44,8 @@ def main(
     A JOB is a name, its first words (drain, drain-solo) or a pattern ('drain-*-late'). The default is all.
     """
     jobs = [job for pattern in patterns or ["*"] for job in find_jobs(pattern)]
-    report = Report(contenders or tuple(CONTENDERS), markdown)
+    taking_part = {name for job in jobs for name in job.choose(contenders)}
+    report = Report([name for name in CONTENDERS if name in taking_part], markdown)
     for line in report.head():
         click.echo(line)
     for job in jobs:

@@ -5,6 +5,9 @@ from typing import Any
 OURS = "beatqueue"
 STOCK = "stock"
 REDIS_PLUS = "redis-plus"
+# These are not Celery. See `peers`.
+DRAMATIQ = "dramatiq"
+BULLMQ = "bullmq"
 
 CONTENDERS: dict[str, dict[str, Any]] = {
     OURS: {"broker_transport": "beatqueue:Transport"},

@@ -1,6 +1,8 @@
 """One measurement of one contender: a new Valkey, a new worker, and this process as the producer."""
 
 import json
+import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,6 +16,7 @@ from beatqueue.testing.waiting import wait_for
 from benchmarks.app import build_task
 from benchmarks.contenders import CONTENDERS
 from benchmarks.ledger import Ledger
+from benchmarks.peers import PEERS
 
 ROOT = Path(__file__).parent.parent
 STALL_SECONDS = 120
@@ -29,7 +32,7 @@ class Trial:
     def __init__(self, cleanup: ExitStack, contender: str, size: int, worker_options: Sequence[str]) -> None:
         self.cleanup = cleanup
         self.size = size
-        self._contender = contender
+        self.contender = contender
         self._worker_options = worker_options
         self._directory = Path(cleanup.enter_context(TemporaryDirectory(prefix="beatqueue-benchmark-")))
         # Uncompressed, so that `_stores_tasks` can read what DUMP returns.
@@ -39,9 +42,9 @@ class Trial:
         self.settings: dict[str, Any] = {"broker_url": self.valkey.url, "task_ignore_result": True}
         self.queues = ["celery"]
 
-    def producer(self, contender: str | None = None) -> Any:
+    def producer(self, contender: str | None = None, checked: bool = False) -> Any:
         """Return the task to send, with its connection already open."""
-        task = build_task(self.settings | CONTENDERS[contender or self._contender], self.ledger)
+        task = build_task(self.settings | CONTENDERS[contender or self.contender], self.ledger, checked)
         with task.app.producer_or_acquire() as producer:
             producer.connection.ensure_connection()
         return task
@@ -49,16 +52,23 @@ class Trial:
     def start_worker(self, pool: str = "prefork", log_level: str = "WARNING") -> None:
         if not self._stores_tasks():
             raise LookupError("The tasks that were sent cannot be seen in Valkey, so they cannot be verified")
+        if self.contender in PEERS:
+            self._start([*PEERS[self.contender].command(), "work"], self._peer_environment())
+            return
         command = [sys.executable, "-m", "celery", "-A", "benchmarks.worker_app", "worker"]
         command += ["-P", pool, "-c", str(POOLS[pool]), "-l", log_level, "-Q", ",".join(self.queues)]
         # Mingle only adds a second to the start.
         command += ["--without-mingle", *self._worker_options]
         environment = {
-            "BENCHMARK_SETTINGS": json.dumps(self.settings | CONTENDERS[self._contender]),
+            "BENCHMARK_SETTINGS": json.dumps(self.settings | CONTENDERS[self.contender]),
             "BENCHMARK_LEDGER": str(self.ledger.path),
         }
-        self.worker = Process(command, self._directory / "worker.log", ROOT, environment)
-        self.cleanup.callback(self.worker.kill)
+        self._start(command, environment)
+
+    def fill_peer(self, how: str) -> float:
+        """Have a peer queue every task, by its command `send` or `bulk`. Return the seconds that it took."""
+        command = [*PEERS[self.contender].command(), how]
+        return float(subprocess.check_output(command, cwd=ROOT, env=os.environ | self._peer_environment()))
 
     def start_warm_worker(self, task: Any) -> range:
         """Start a worker, run the first tasks through it, and return the numbers of the rest."""
@@ -92,6 +102,14 @@ class Trial:
         buffers = self._server_figure("mem_clients_normal") + self._server_figure("mem_aof_buffer")
         return self._server_figure("used_memory") - buffers
 
+    def _start(self, command: list[str], environment: dict[str, str]) -> None:
+        self.worker = Process(command, self._directory / "worker.log", ROOT, environment)
+        self.cleanup.callback(self.worker.kill)
+
+    def _peer_environment(self) -> dict[str, str]:
+        values = {"URL": self.valkey.url, "SIZE": self.size, "LEDGER": self.ledger.path}
+        return {f"BENCHMARK_{name}": str(value) for name, value in values.items()}
+
     def _server_figure(self, name: str) -> float:
         figures: Any = self.valkey.client.info()
         return float(figures[name])
@@ -99,4 +117,5 @@ class Trial:
     def _stores_tasks(self) -> bool:
         """Look inside every value, which works whatever keys a contender uses."""
         client: Any = self.valkey.client
-        return any(TASK_HEADER in (client.dump(key) or b"") for key in client.keys("*"))
+        mark = PEERS[self.contender].mark if self.contender in PEERS else TASK_HEADER
+        return any(mark in (client.dump(key) or b"") for key in client.keys("*"))
