@@ -1,5 +1,6 @@
 """What a scheduler does between slots: history, the copy of the pauses, and sweeping."""
 
+from beatqueue.broker.errors import BrokerError, Unavailable
 from beatqueue.schedule.brokers import Broker
 from beatqueue.schedule.chronicle import absorb
 from beatqueue.schedule.clock import DAY, HOUR, SECOND, SharedClock
@@ -7,6 +8,7 @@ from beatqueue.schedule.pauses import copy_pauses
 from beatqueue.schedule.store import sweep
 from beatqueue.schedule.store.replicas import Replica
 from beatqueue.schedule.strays import Strays
+from beatqueue.schedule.trouble import Trouble
 from beatqueue.settings import Settings
 
 SWEEP_EVERY = HOUR
@@ -25,6 +27,9 @@ class Chores:
         self._history = int(settings.history_days * DAY)
         self._stream = broker.reports
         self._strays = Strays(replica, broker.server, clock) if broker.server else None
+        self._unreadable = Trouble(
+            "History cannot be kept. Slots are still sent. %s", "History is kept again."
+        )
         self._is_behind = True
         self._catch_up_until = self._done_at = self._copy_pauses_at = self._sweep_at = 0
 
@@ -56,10 +61,18 @@ class Chores:
         return self._sweep(now) or searching
 
     def _absorb(self) -> bool:
+        if self._stream is None:
+            return False
         with self._broker.as_away():
-            return self._stream is not None and absorb(
-                self._stream, self._replica.database, self._replica.namespace
-            )
+            try:
+                more = absorb(self._stream, self._replica.database, self._replica.namespace)
+            except Unavailable:
+                raise
+            except BrokerError as error:
+                self._unreadable.report(error)
+                return False
+        self._unreadable.clear()
+        return more
 
     def _sweep(self, now: int) -> bool:
         if now < self._sweep_at:

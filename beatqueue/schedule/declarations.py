@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from celery import schedules
+from celery.backends.base import DisabledBackend
 from celery.beat import ScheduleEntry, Scheduler
 from celery.utils.time import maybe_make_aware
 
@@ -148,12 +149,19 @@ def _mapping(fields: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 def declared_by(app: Any, namespace: str) -> Declarations:
     """As a scheduler would find them, for a process that is not one. It needs no broker and no database."""
     import_tasks(app)
-    scheduler = Scheduler(app, lazy=True, schedule={})
     entries = dict(app.conf.beat_schedule or {})
     # It makes the result backend, whose package or secret this process may lack.
     with suppress(Exception):
-        scheduler.install_default_entries(entries)
-    return Declarations(app, namespace, scheduler.schedule | entries)
+        entries |= default_entries(app, entries)
+    return Declarations(app, namespace, entries)
+
+
+def default_entries(app: Any, entries: Mapping[Any, Any]) -> dict[str, Any]:
+    """Those that stock beat adds, which is `celery.backend_cleanup`, unless there is no backend to clean."""
+    stock = Scheduler(app, lazy=True, schedule={})
+    if not isinstance(app.backend, DisabledBackend):
+        stock.install_default_entries(entries)
+    return dict(stock.schedule)
 
 
 def import_tasks(app: Any) -> None:

@@ -3,11 +3,18 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
+from beatqueue.schedule.names import storable
+
 _SEQUENCE_BITS = 20
+# What the columns hold. One report that a database rejected would hold up all behind it.
+type _Big = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+type _Instant = Annotated[int, msgspec.Meta(ge=0, le=2**56)]
+type _Small = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+_TEXTS = ("worker", "error", "traceback", "result")
 
 
 class RunState(StrEnum):
@@ -31,15 +38,15 @@ FINAL = ENDED | {RunState.SKIPPED, RunState.MISSED}
 class Report(msgspec.Struct, omit_defaults=True, gc=False):
     """A stored format: add optional fields, and change none."""
 
-    key: int
-    slot: int
+    key: _Big
+    slot: _Instant
     # None adds details, and leaves the state to someone who knows more.
     state: RunState | None
-    at: int
+    at: _Instant
     manual: bool = False
     # Given only by the process that runs the task, whose word counts for most.
-    attempt: int | None = None
-    started_at: int | None = None
+    attempt: _Small | None = None
+    started_at: _Instant | None = None
     worker: str | None = None
     error: str | None = None
     traceback: str | None = None
@@ -64,6 +71,8 @@ def decode_reports(entries: Iterable[tuple[str, bytes]]) -> list[Report]:
             report = _decode(raw)
             milliseconds, sequence = map(int, entry_id.split("-"))
             report.serial = milliseconds << _SEQUENCE_BITS | sequence
+            for name in _TEXTS if rb"\u0000" in raw else ():
+                setattr(report, name, (text := getattr(report, name)) and storable(text))
             reports.append(report)
     return reports
 
@@ -89,7 +98,7 @@ def changes_from(report: Report, run: Any) -> dict[str, Any]:
         return _in_state(report) | {"reason": report.error, "traceback": report.traceback}
     if report.attempt < (run.attempt or 0):
         return {}
-    log = {"log": report.log and msgspec.json.encode(report.log).decode()}
+    log = {"log": msgspec.json.encode(report.log).decode() if report.log else None}
     if report.state is None:
         return log
     details = {"reason": report.error, "traceback": report.traceback, "result": report.result, **log}

@@ -8,7 +8,7 @@ from typing import Any
 from celery import beat
 
 from beatqueue.schedule.crons.registry import crons_of
-from beatqueue.schedule.declarations import Declarations
+from beatqueue.schedule.declarations import Declarations, default_entries
 from beatqueue.schedule.entries import Entries
 from beatqueue.schedule.importing.stock_file import stock_last_runs
 from beatqueue.schedule.liveness import Liveness, liveness_path
@@ -55,6 +55,9 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def setup_schedule(self) -> None:
         self._entries.take_configured()
         self.install_default_entries(self._entries)
+
+    def install_default_entries(self, data: Mapping[Any, Any]) -> None:
+        self._entries.update(default_entries(self.app, data))
 
     def tick(self, *_: Any, **__: Any) -> float:
         self._ticking = True

@@ -13,7 +13,15 @@ from msgspec.structs import replace
 from beatqueue.schedule.celery_schedules import from_crontab, is_plain_crontab, phase_of
 from beatqueue.schedule.clock import NEVER, to_instant, wall_time
 from beatqueue.schedule.expressions import MAX_LENGTH, parse_cron
-from beatqueue.schedule.readings import app_zone, quoted, read_dst, read_duration, read_moment, read_zone
+from beatqueue.schedule.readings import (
+    Moment,
+    app_zone,
+    quoted,
+    read_dst,
+    read_duration,
+    read_moment,
+    read_zone,
+)
 from beatqueue.schedule.triggers import Cron, Interval, Timetable
 from beatqueue.schedule.wall_clock import local
 
@@ -27,7 +35,7 @@ def next_runs(
     schedule: str | crontab,
     *,
     timezone: str | tzinfo | None = None,
-    after: datetime | None = None,
+    after: Moment | None = None,
     count: int = 5,
     dst: str = "once",
 ) -> list[datetime]:
@@ -42,6 +50,13 @@ def next_runs(
     if isinstance(trigger, Interval):
         trigger = Interval(trigger.every, since % trigger.every)
     return coming(trigger, since, count, zone)
+
+
+def looks_like_cron(text: str) -> bool:
+    """As against an id, which may have spaces too."""
+    first, *rest = text.strip("'\" ").split() or [""]
+    is_field = re.fullmatch(r"[\d*?/,-]+|H", first) is not None
+    return first.startswith("@") or _ZONE_PREFIX.match(first) is not None or (is_field and len(rest) > 1)
 
 
 def coming(trigger: Timetable, since: int, count: int, zone: str) -> list[datetime]:

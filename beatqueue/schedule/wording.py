@@ -78,13 +78,13 @@ def _split(length: int) -> list[tuple[str, str]]:
 def _cron_in_words(cron: Cron) -> str:
     options = Options()
     options.use_24hour_time_format, options.locale_code = True, "en_US"
-    words: str = get_description(" ".join(_fields(cron)), options)
-    if cron.either or cron.days is None or cron.weekdays is None:
-        return words
-    # The library takes either one to be enough.
-    minute, hour, day, month, weekday = _fields(cron)
+    minute, hour, day, month, weekday = fields = _fields(cron)
+    if "*" in (day, weekday):
+        return str(get_description(" ".join(fields), options))
+    # The library does not know whether both must match, and its releases word it differently.
+    on_days = get_description(f"{minute} {hour} {day} {month} *", options)
     on_weekdays = get_description(f"* * * * {weekday}", options).partition(", ")[2].removeprefix("only ")
-    return f"{get_description(f'{minute} {hour} {day} {month} *', options)}, but only {on_weekdays}"
+    return f"{on_days}, {'and also' if cron.either else 'but only'} {on_weekdays}"
 
 
 def _fields(cron: Cron) -> list[str]:

@@ -1,5 +1,6 @@
 import json
 from base64 import b64decode
+from contextlib import ExitStack
 from datetime import datetime
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import pytest
 from celery import Celery
 from sqlalchemy import select
 
-from beatqueue import Scheduler
+from beatqueue import Scheduler, Schedules
 from beatqueue.schedule.clock import to_instant
 from beatqueue.schedule.store import schema
 from beatqueue.schedule.store.database import Database
@@ -18,6 +19,7 @@ from beatqueue.testing.waiting import wait_for
 from tests.support.mariadb import shared_mariadb
 from tests.support.pgbouncer import shared_pgbouncer
 from tests.support.postgres import shared_postgres
+from tests.tasks.isolation import own_apps
 
 
 @pytest.fixture(params=["sqlite", "postgres", "pgbouncer", "mariadb"])
@@ -151,3 +153,16 @@ def beats(tmp_path, valkey):
     yield beats
     for scheduler in list(beats.all):
         beats.remove(scheduler)
+
+
+@pytest.fixture
+def open_schedules():
+    with ExitStack() as opened:
+        yield lambda app: opened.enter_context(Schedules(app))
+
+
+@pytest.fixture
+def isolated():
+    """For a test that declares tasks or cron jobs in this process."""
+    with own_apps():
+        yield

@@ -53,8 +53,8 @@ class Beat:
     def deploy(self, now):
         deploy(self.replica, self.code, self.started, now)
 
-    def batch(self, now, limit=1000, floor=0):
-        return claim_due(self.replica, self.code.job_to_claim, now, floor, limit)
+    def batch(self, now, limit=1000, floor=0, waited=0):
+        return claim_due(self.replica, self.code.job_to_claim, now, floor, limit, waited=waited)
 
     def claim(self, now, **options):
         return self.batch(now, **options).claims

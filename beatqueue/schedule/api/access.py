@@ -79,11 +79,12 @@ class Access:
 
     @contextmanager
     def database(self) -> Iterator[Database]:
-        """Migrated, and known to be the one that the app's schedulers use."""
+        """Migrated, known to be the one that the app's schedulers use, and holding the code's jobs."""
         if time.monotonic() < self._away_until:
             raise DatabaseAway(self._away_because)
         try:
             self._check()
+            self._introduce_all(self._database)
             yield self._database
         except DatabaseAway as error:
             self._identity, self._check_at = None, 0
@@ -94,9 +95,8 @@ class Access:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """With what workers have just reported, and the code's jobs if no scheduler has stored them."""
+        """With what workers have just reported."""
         with self.database() as database:
-            self._introduce_all(database)
             give_up_at = time.monotonic() + LONGEST_CATCH_UP_SECONDS
             with suppress(BrokerAway), self.using_broker():
                 while self.stream and absorb(self.stream, database, self.namespace):

@@ -4,7 +4,7 @@ import getpass
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self, Unpack
@@ -69,6 +69,16 @@ class Schedules:
         row = self._find(id)
         return row and self._view(row)
 
+    def __getitem__(self, id: str) -> Schedule:
+        """As `get`, but raises `UnknownSchedule`, which tells of a refusal or a likely slip."""
+        return self._view(self._require(id))
+
+    def __contains__(self, id: str) -> bool:
+        return self._find(id) is not None
+
+    def __iter__(self) -> Iterator[Schedule]:
+        return iter(self.all())
+
     def all(
         self,
         *,
@@ -78,15 +88,10 @@ class Schedules:
         offset: int = 0,
     ) -> Page[Schedule]:
         """By id. Each word of `search` must be in the id, name or task. `state` may also be "failing"."""
-        _check_range("limit", limit or 0, 0, MAX_PAGE_LIMIT)
-        _check_range("offset", offset, 0, 2**31)
-        words = storable(search or "").casefold().split()[:MAX_SEARCH_WORDS]
-        state = state and _one_of("state", state, queries.FILTERS)
+        words, state = _read_query(search, state, limit, offset)
         try:
             with self._access.reading() as connection:
-                rows, total = queries.page(
-                    connection, self._access.namespace, words, state or None, limit, offset
-                )
+                rows, total = queries.page(connection, self._access.namespace, words, state, limit, offset)
         except DatabaseAway as error:
             keys = self._last_known_keys(error, words, state)
             page = map(self._last_known.row, keys[offset:][:limit])
@@ -104,11 +109,22 @@ class Schedules:
         found = Counter(str(label) for row in rows for label in _labels(row))
         return {"total": len(rows), **{label: found[label] for label in queries.FILTERS}}
 
-    def declared(self) -> Page[Schedule]:
-        """What this process's code declares. It needs no broker and no database."""
-        jobs = sorted(self._access.code.jobs.items(), key=lambda item: listing_of(item[1]))
+    def declared(
+        self,
+        *,
+        search: str | None = None,
+        state: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Page[Schedule]:
+        """As `all`, of what this process's code declares. It needs no broker and no database."""
+        words, state = _read_query(search, state, limit, offset)
+        listed = sorted((listing_of(job), key) for key, job in self._access.code.jobs.items())
+        keys = (key for listing, key in listed if all(word in listing for word in words))
+        rows = [row_of(self._access.code.jobs[key], key) for key in keys]
+        rows = [row for row in rows if state is None or state in _labels(row)]
         app, now = self._access.app, self._access.clock.now()
-        return Page(schedule_of(row_of(job, key), app, now) for key, job in jobs)
+        return Page((schedule_of(row, app, now) for row in rows[offset:][:limit]), len(rows))
 
     def refused(self, *, declared: bool = False) -> Page[Refusal]:
         """What live schedulers have refused. With none, or with `declared`, what this process's code does."""
@@ -349,6 +365,15 @@ class Schedules:
 
 def _labels(row: Any) -> list[State | str]:
     return [state_of(row, row.refusal), *([queries.FAILING] if row.failing_since else [])]
+
+
+def _read_query(
+    search: str | None, state: str | None, limit: int | None, offset: int
+) -> tuple[list[str], str | None]:
+    _check_range("limit", 0 if limit is None else limit, 0, MAX_PAGE_LIMIT)
+    _check_range("offset", offset, 0, 2**31)
+    words = storable(search or "").casefold().split()[:MAX_SEARCH_WORDS]
+    return words, _one_of("state", state, queries.FILTERS) if state else None
 
 
 def _check_range(name: str, value: object, least: int, most: int) -> None:

@@ -4,12 +4,12 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from celery.exceptions import ImproperlyConfigured
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
 from beatqueue.schedule.clock import wall_time
@@ -84,6 +84,13 @@ class Database:
         if self._pid != os.getpid():
             self._pid = os.getpid()
             self._engine.dispose(close=False)
+
+
+def read_foreign(url: URL, query: str) -> list[Mapping[str, Any]]:
+    """From a database that is not ours, and whose settings are therefore left as they are."""
+    engine = create_engine(url, poolclass=NullPool)
+    with _as_away(), engine.connect() as connection:
+        return [dict(row) for row in connection.exec_driver_sql(query).mappings()]
 
 
 @contextmanager
