@@ -27,6 +27,8 @@ class Settings(BaseSettings):
     auto_migrate: bool = True
     # For an app whose own database is not the scheduler's.
     outbox_database_url: SecretStr | None = None
+    # How many async tasks each child of beatqueue:Pool runs at once.
+    async_concurrency: Annotated[int, Field(ge=1, le=50_000)] = 1000
     crons_dir: Path | None = None
     liveness_file: Path | None = None
     # Celery masks these because their names contain "token".
