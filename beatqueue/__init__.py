@@ -56,6 +56,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'beatqueue' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    import_module("beatqueue.telemetry.activation").install()
     return value
 
 

@@ -16,6 +16,7 @@ from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.leases import Leases, lane_of, serial_of
 from beatqueue.broker.locks import digest
 from beatqueue.broker.server import SCAN_PAGE, Server, microseconds, pairs
+from beatqueue.telemetry import hooks
 
 logger = logging.getLogger(__name__)
 
@@ -128,6 +129,9 @@ def bury(
     if death.reason == COMPLETED:
         return True
     counts.add(leases.server, {(counts.End.DEAD, lane.queue): 1})
+    # The worker that takes a notice counts that death, as this process may be a keeper, which has no SDK.
+    if "notice" not in request:
+        hooks.observer.task_died(lane.queue, summary.task, death.reason)
     logger.warning(
         "Task %r[%r] is a dead letter of queue %r (%s).",
         summary.task,

@@ -5,12 +5,14 @@ from typing import Any
 from celery.signals import worker_init
 from kombu.utils.imports import symbol_by_name
 
+from beatqueue.telemetry import activation as telemetry
 from beatqueue.transport.transport import Transport
 from beatqueue.worker import patience
 
 __all__ = ["Transport"]
 
 patience.install()
+telemetry.install()
 
 
 def _on_worker_init(sender: Any, **_: Any) -> None:

@@ -16,6 +16,7 @@ from beatqueue.broker.journal import Progress
 from beatqueue.broker.keys import NOTICES
 from beatqueue.broker.leases import lane_of
 from beatqueue.broker.limits import LIMITS_HEADER
+from beatqueue.telemetry import hooks
 from beatqueue.transport.channel import Channel
 from beatqueue.worker.admissions import Admissions
 from beatqueue.worker.delivery import Delivery, TaskMessage
@@ -140,6 +141,8 @@ class Receiver:
     def _announce(self, message: TaskMessage) -> None:
         self._outcomes.journal.note(message.delivery.serial, Progress.STARTED)
         announce_death(self._consumer, message)
+        queue = lane_of(message.delivery.token).queue
+        hooks.observer.task_died(queue, message.headers.get("task"), message.stamp.dead)
         self._outcomes.finish(message.delivery)
 
     def _on_error(self, message: TaskMessage, error: Exception) -> None:
