@@ -17,6 +17,7 @@ from beatqueue.schedule.store.url import database_url
 from beatqueue.schedule.trouble import Trouble
 from beatqueue.settings import Settings
 from beatqueue.tasks.errors import PayloadError
+from beatqueue.tasks.publish.templates import can_batch, home_transport
 from beatqueue.tasks.transactions.outbox import forget, sending_once
 from beatqueue.tasks.transactions.outbox_table import creation, outbox
 from beatqueue.transport.publishing import is_about_the_message
@@ -47,6 +48,9 @@ class Relay:
         with self._database.read() as connection:
             if not connection.execute(due.with_only_columns(outbox.c.id).limit(1)).first():
                 return False
+        if can_batch(self._app):
+            # Rather than wait for a frozen broker while holding locks in the app's database.
+            home_transport(self._app).server.call("PING")
         due = due.order_by(outbox.c.due_at).limit(1 if self._singly else BATCH_SIZE)
         with self._database.write(LONG_STALL_MS) as connection:
             rows = connection.execute(due.with_for_update(skip_locked=True)).all()

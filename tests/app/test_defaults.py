@@ -7,12 +7,11 @@ from types import SimpleNamespace
 import celery
 import pytest
 
-from beatqueue import Transport
-from beatqueue.app.app import Celery
+from beatqueue import Celery, Transport
 from beatqueue.app.result_backend import ResultBackend
 from beatqueue.testing.process import free_port
 
-LOADER = "beatqueue.app.app:Loader"
+LOADER = "beatqueue:Loader"
 OURS = ("beatqueue:Transport", "beatqueue:Scheduler")
 
 
@@ -123,7 +122,7 @@ print(app.conf.broker_transport, app.conf.beat_scheduler, app.conf.broker_pool_l
 """
 
 
-@pytest.mark.parametrize("module", ["beatqueue.app.app", "celery"])
+@pytest.mark.parametrize("module", ["beatqueue", "celery"])
 def test_django_keeps_its_task_class_and_its_settings_win(tmp_path, module):
     (tmp_path / "settings.py").write_text("CELERY_BROKER_POOL_LIMIT = 3")
     env = {"DJANGO_SETTINGS_MODULE": "settings"} | ({"CELERY_LOADER": LOADER} if module == "celery" else {})

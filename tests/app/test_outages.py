@@ -12,7 +12,7 @@ from celery import chord
 from kombu import pools
 from kombu.exceptions import OperationalError
 
-from beatqueue.app.app import Celery
+from beatqueue import Celery
 from beatqueue.app.defaults import Process
 from beatqueue.testing.waiting import wait_for
 from tests.tasks.isolation import own_apps
@@ -24,7 +24,7 @@ THREADS = 50
 PUBLISH_TIMEOUT = 1
 # Two timeouts in a row must fail the test, and a loaded machine must not.
 LIMIT = PUBLISH_TIMEOUT + 0.8
-LOADER = {"CELERY_LOADER": "beatqueue.app.app:Loader"}
+LOADER = {"CELERY_LOADER": "beatqueue:Loader"}
 
 FAULTS = {
     "refuses": lambda valkey: valkey.kill(),

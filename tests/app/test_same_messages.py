@@ -22,8 +22,7 @@ from kombu import Exchange, Queue, pools
 from kombu.exceptions import EncodeError
 from pydantic import SkipValidation
 
-from beatqueue import task
-from beatqueue.app.app import Celery
+from beatqueue import Celery, task
 from beatqueue.broker.envelope import sent_at_of
 from beatqueue.tasks.celery_internals import as_part_of
 from beatqueue.tasks.publish.ids import IdSeries, new_id

@@ -10,12 +10,13 @@ from unittest import mock
 
 import celery
 import pytest
+from celery.app.task import Context
 from kombu.exceptions import OperationalError
 from pydantic import SecretStr
 
-from beatqueue import PayloadError, task
-from beatqueue.app.app import Celery
+from beatqueue import Celery, PayloadError, task
 from beatqueue.broker import sending
+from beatqueue.tasks.celery_internals import as_part_of
 from beatqueue.transport import batch
 
 
@@ -146,6 +147,17 @@ def test_a_group_is_sent_in_batches_by_our_app(app, add, valkey, round_trips):
     result = celery.group(add.s(number) for number in range(1200)).delay()
     assert queued(valkey) == ids(result.results)
     assert round_trips.call_count == (2 if isinstance(app, Celery) else 0)
+
+
+def test_every_way_to_send_knows_the_task_that_is_running(add, valkey):
+    add.delay(0)
+    with as_part_of(add, Context(id="running", root_id="first", called_directly=False)):
+        add.delay(1)
+        add.delay_many([(2,)])
+        asyncio.run(add.adelay(3))
+    add.delay(4)
+    assert queued(valkey, "parent_id") == [None, "running", "running", "running", None]
+    assert queued(valkey, "root_id")[1:4] == ["first"] * 3
 
 
 def test_adelay_checks_and_sends(add, valkey):

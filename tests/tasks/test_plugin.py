@@ -8,8 +8,7 @@ from beatqueue.testing.process import free_port
 SHOP = """
 import asyncio, os
 from decimal import Decimal
-from beatqueue import Celery, task
-from beatqueue.schedule.crons.decorator import cron
+from beatqueue import Celery, cron, task
 
 app = Celery("shop", broker="{nobody}", backend="{nobody}")
 

@@ -14,8 +14,7 @@ import pytest
 from celery.exceptions import ImproperlyConfigured
 from pydantic import SecretStr
 
-from beatqueue import task
-from beatqueue.app.app import Celery
+from beatqueue import Celery, task
 from beatqueue.broker.dead_letters import Keep, boxes, read_letters
 from beatqueue.testing.valkey import Valkey
 from beatqueue.testing.waiting import wait_for
@@ -225,6 +224,13 @@ def test_a_period_outlasts_the_task(shop):
     first = shop.digest.delay("daily")
     assert first.get(30) == "daily"
     assert shop.digest.delay("daily").id == first.id
+
+
+def test_duplicates_leave_no_subscriptions_behind(shop):
+    before = len(shop.app.backend.result_consumer.subscribed_to)
+    for _ in range(20):
+        shop.digest.delay("again")
+    assert len(shop.app.backend.result_consumer.subscribed_to) <= before + 1
 
 
 def test_a_canvas_never_waits_for_a_dropped_member(shop):

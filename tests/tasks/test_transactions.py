@@ -18,8 +18,7 @@ from sqlalchemy import create_engine, event, make_url, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from beatqueue import PayloadError, task
-from beatqueue.app.app import Celery
+from beatqueue import Celery, PayloadError, task
 from beatqueue.schedule.clock import HOUR, MINUTE
 from beatqueue.schedule.outbox_relay import Relay
 from beatqueue.schedule.store.database import Database

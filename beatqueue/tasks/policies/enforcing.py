@@ -13,6 +13,7 @@ from beatqueue.broker import locks
 from beatqueue.broker.errors import BrokerError, Duplicate
 from beatqueue.tasks.payload.codec import Codec
 from beatqueue.tasks.payload.problems import Misfit
+from beatqueue.tasks.publish.ids import new_id
 from beatqueue.tasks.publish.templates import home_transport, really_sends
 from beatqueue.transport.transport import Transport
 
@@ -30,12 +31,17 @@ class Ruled(Task):  # type: ignore[misc]
             isinstance(home_transport(app), Transport) and app.conf.task_protocol == 2
         ):
             raise ImproperlyConfigured(f"{_needs(self)} and Celery's default task_protocol. {_FIX}")
+        ruled = with_headers(self, args, kwargs, options)
+        if not positional:
+            ruled = ruled | {"task_id": options.get("task_id") or new_id()}
         try:
-            return super().apply_async(args, kwargs, *positional, **with_headers(self, args, kwargs, options))
+            return super().apply_async(args, kwargs, *positional, **ruled)
         except Duplicate as duplicate:
             if locks.UNIQUE_HEADER in (options.get("headers") or ()):
                 # The caller's own lock, such as a schedule's.
                 raise
+            # Celery has subscribed to the result of this id, and unsubscribes when a handle is dropped.
+            self.AsyncResult(ruled.get("task_id") or duplicate.task_id)
             result = self.AsyncResult(duplicate.task_id)
             result.ignored = options.get("ignore_result", self.ignore_result)
             return result

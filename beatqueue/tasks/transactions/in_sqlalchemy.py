@@ -47,7 +47,7 @@ class Using:
         if not session.in_transaction():
             # Otherwise a rollback would pass unannounced.
             session.begin()
-        if "beatqueue" not in session.info or session.info["beatqueue"].session_key != session.hash_key:
+        if "beatqueue" not in session.info:
             session.info["beatqueue"] = _Pending(session)
         pending = session.info["beatqueue"]
         pending.is_async |= self._is_async
@@ -69,7 +69,6 @@ class _Pending:
     """One session's calls since its last commit."""
 
     def __init__(self, session: Session) -> None:
-        self.session_key = session.hash_key
         self.entries: list[_Entry] = []
         self.is_async = False
         self._committed = False
