@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from beatqueue.tasks.decorator import task
     from beatqueue.tasks.errors import PayloadError, PermanentError
     from beatqueue.worker.activation import Transport
+    from beatqueue.worker.pool.pool import Pool
 
 # Imported on first use, so that a web process loads no SQLAlchemy and the keeper no Celery.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "next_runs": "beatqueue.schedule.timetables",
     "PayloadError": "beatqueue.tasks.errors",
     "PermanentError": "beatqueue.tasks.errors",
+    "Pool": "beatqueue.worker.pool.pool",
     "Queues": "beatqueue.queues.queues",
     "Scheduler": "beatqueue.schedule.scheduler",
     "Schedules": "beatqueue.schedule.api.schedules",
@@ -41,6 +43,7 @@ __all__ = [
     "Loader",
     "PayloadError",
     "PermanentError",
+    "Pool",
     "Queues",
     "Scheduler",
     "Schedules",

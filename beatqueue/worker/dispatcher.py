@@ -20,17 +20,17 @@ from beatqueue.worker.pool_watch import PoolWatch
 
 logger = logging.getLogger(__name__)
 
-# One write marks all that should start within this time. A task is quick if it takes less.
-WINDOW_SECONDS = 0.015
-
 
 class Dispatcher:
+    # One write marks all that should start within this time. A task is quick if it takes less.
+    window_seconds = 0.015
+
     def __init__(self, pool: Any, outcomes: Outcomes, on_change: Callable[[], None]) -> None:
         self.waiting: deque[Delivery] = deque()
         self.watch = PoolWatch(pool, self._on_end)
         self.running = self.watch.running
         self.is_open = False
-        self.size = 1
+        self.pool_size = 1
         # Guards `waiting`. Only the event loop blocks on it: a signal handler must never.
         self.lock = threading.Lock()
         self._outcomes = outcomes
@@ -38,9 +38,14 @@ class Dispatcher:
         self._on_change = on_change
         # On solo that would recurse, and a greenlet still holds the slot that the next one needs.
         self._end_starts_next = self.watch.forks or self.watch.has_threads
-        self._quick_tasks: set[str] = set()
+        self.quick_tasks: set[str] = set()
         self._quick_seconds = 0.001
         self._last_was_quick = self._running_alone = False
+
+    @property
+    def size(self) -> int:
+        """How many tasks may be running."""
+        return self.pool_size
 
     def admit(self, request: Any) -> None:
         """Takes the place of Celery's `on_task_request`."""
@@ -101,10 +106,8 @@ class Dispatcher:
         if self._running_alone:
             return 0, 0
         free = max(self.size - len(self.running), 0)
-        slots = free + sum(
-            [item.quick and now - item.started_at < WINDOW_SECONDS for item in list(self.running.values())]
-        )
-        room = free + (slots * int(WINDOW_SECONDS / self._quick_seconds) if self._last_was_quick else 0)
+        slots = free + self._count_ending_soon(now)
+        room = free + (slots * int(self.window_seconds / self._quick_seconds) if self._last_was_quick else 0)
         count = 0
         for delivery in list(self.waiting):
             if delivery.stamp.alone:
@@ -114,8 +117,24 @@ class Dispatcher:
             if count == room or slots == 0:
                 return count, 0
             count += 1
-            slots -= delivery.request.type not in self._quick_tasks
+            slots -= delivery.request.type not in self.quick_tasks
         return count, room - count if slots else 0
+
+    def learn(self, name: str, seconds: float, runs: int = 1) -> None:
+        """Take note of how long a task took."""
+        self._last_was_quick = seconds < self.window_seconds
+        if self._last_was_quick:
+            self.quick_tasks.add(name)
+            self._quick_seconds += (seconds - self._quick_seconds) * min(runs / 8, 0.5)
+        else:
+            self.quick_tasks.discard(name)
+
+    def _learn_from(self, name: str, seconds: float) -> None:
+        self.learn(name, seconds)
+
+    def _count_ending_soon(self, now: float) -> int:
+        since = now - self.window_seconds
+        return sum([item.quick and item.started_at > since for item in list(self.running.values())])
 
     def _next_up(self) -> Delivery | None:
         if len(self.running) >= self.size or self._running_alone or not self.is_open:
@@ -129,7 +148,7 @@ class Dispatcher:
     def _is_permitted(self, delivery: Delivery) -> bool:
         if time.monotonic() >= delivery.permit or delivery.must_ask:
             return False
-        if delivery.cleared or (delivery.request.type in self._quick_tasks and not delivery.stamp.alone):
+        if delivery.cleared or (delivery.request.type in self.quick_tasks and not delivery.stamp.alone):
             return True
         # This one may be slow, or fatal: first send the acks, and take back the marks behind it.
         return not self._outcomes.acks and not any(item.permit for item in list(self.waiting)[1:2])
@@ -145,7 +164,7 @@ class Dispatcher:
     def _start(self, delivery: Delivery) -> None:
         request = self.waiting.popleft().request
         self._running_alone = delivery.stamp.alone
-        delivery.quick = request.type in self._quick_tasks
+        delivery.quick = request.type in self.quick_tasks
         delivery.started_at = time.monotonic()
         self.running[request] = delivery
         self._journal.touch(bool(self.waiting or self._outcomes.acks))
@@ -168,14 +187,8 @@ class Dispatcher:
         # These would otherwise form cycles, which only the garbage collector frees.
         delivery.request = None
         self.running.pop(request, None)
-        seconds = time.monotonic() - delivery.started_at
         self._running_alone = False
-        self._last_was_quick = seconds < WINDOW_SECONDS
-        if self._last_was_quick:
-            self._quick_tasks.add(request.type)
-            self._quick_seconds += (seconds - self._quick_seconds) / 8
-        else:
-            self._quick_tasks.discard(request.type)
+        self._learn_from(request.type, time.monotonic() - delivery.started_at)
         if self._end_starts_next:
             self.dispatch()
         self._on_change()

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,14 +14,13 @@ from beatqueue.transport.channel import Callback, Channel
 from beatqueue.transport.lookout import POLL_SECONDS, Lookout
 from beatqueue.worker.admissions import Admissions
 from beatqueue.worker.delivery import Delivery
-from beatqueue.worker.dispatcher import WINDOW_SECONDS, Dispatcher
+from beatqueue.worker.dispatcher import Dispatcher
 from beatqueue.worker.outcomes import Outcomes
 from beatqueue.worker.patience import is_stopping
 from beatqueue.worker.receiver import Receiver
 
 # While there is work in hand, acks and fetches are gathered for this long.
 GATHER_SECONDS = 0.005
-PERMIT_SECONDS = WINDOW_SECONDS + 0.01
 # Under Celery's default prefetch, tasks that will all start within the window may exceed it by this much.
 MAX_STRETCH = 32
 DEFAULT_PREFETCH_MULTIPLIER = 4
@@ -30,15 +30,19 @@ MAX_ROUND_TRIP_SECONDS = 1.0
 class Intake:
     """Lasts as long as the worker. Celery's connection, and so the channel, may be replaced under it."""
 
+    dispatcher_class = Dispatcher
+    permit_seconds = Dispatcher.window_seconds + 0.01
+    deferred_progress = Progress.UNKNOWN
+
     def __init__(self, consumer: Any, holder: Holder, journal: Journal) -> None:
         self.outcomes = Outcomes(holder, journal)
         self.outcomes.on_change = self._on_change
-        self.dispatcher = Dispatcher(consumer.pool, self.outcomes, self._on_change)
+        self.dispatcher = self.dispatcher_class(consumer.pool, self.outcomes, self._on_change)
         self.queues: list[str] = []
         self._admissions = Admissions(self.outcomes, self.dispatcher)
         self._receiver = Receiver(consumer, self.outcomes, self._admissions)
         self._consumer = consumer
-        self._holder = holder
+        self.holder = holder
         self._journal = journal
         # A prefetch would sit behind tasks that block the event loop, where stock holds none.
         self._hoards = not (self.dispatcher.watch.is_solo or consumer.pool.is_green)
@@ -49,7 +53,7 @@ class Intake:
         self._channel: Channel | None = None
         self._unmarks: list[str] = []
         self._planned_at = self._exchanged_at = self._round_trip = 0.0
-        self._changed = self._queues_changed = self._skimming = False
+        self._changed = self._queues_changed = self._skimming = self._has_deferred = False
 
     def start(self, channel: Channel) -> None:
         self._channel = channel
@@ -90,6 +94,9 @@ class Intake:
         self._queues_changed = True
         self._wake()
 
+    def around_command(self, name: str, arguments: dict[str, Any], handle: Callable[[], Any]) -> Any:
+        return handle()
+
     # The poller's `Source`.
 
     @property
@@ -103,7 +110,7 @@ class Intake:
         if self._queues_changed:
             self._follow_queues()
         dispatcher = self.dispatcher
-        dispatcher.size = dispatcher.watch.size()
+        dispatcher.pool_size = dispatcher.watch.size()
         started = dispatcher.dispatch()
         if self._exchange_at() <= time.monotonic() and not is_stopping():
             self._exchange()
@@ -135,8 +142,10 @@ class Intake:
         self._queues_changed = False
         self._lookout.follow(self.queues)
         tasks = self._consumer.app.tasks
-        rerun_tasks = frozenset(name for name, task in tasks.items() if task.acks_late)
-        self._holder.enlist(replace(self._holder.profile, queues=tuple(self.queues), rerun_tasks=rerun_tasks))
+        self._enlist(frozenset(name for name, task in tasks.items() if task.acks_late))
+
+    def _enlist(self, rerun_tasks: frozenset[str]) -> None:
+        self.holder.enlist(replace(self.holder.profile, queues=tuple(self.queues), rerun_tasks=rerun_tasks))
 
     def _room(self) -> int:
         """How many more messages the worker's settings let it hold."""
@@ -163,7 +172,7 @@ class Intake:
     def _exchange(self) -> None:
         self._admissions.ask_for_free_slots()
         now = time.monotonic()
-        permit = now + PERMIT_SECONDS + 2 * self._round_trip
+        permit = now + self.permit_seconds + 2 * self._round_trip
         with self.dispatcher.lock:
             soon, more = self.dispatcher.forecast(now)
             waiting = [delivery for delivery in list(self.dispatcher.waiting) if delivery.token]
@@ -186,7 +195,7 @@ class Intake:
         count = MAX_FETCH if room and self._skimming else room
         acks = self.outcomes.take_acks(MAX_LEASES_PER_CALL)
         sources = self._lookout.sources if count else self._lookout.nothing
-        haul = self._holder.fetch(sources, count, acks, marks, unmarks, min(more, room), mark_until(permit))
+        haul = self.holder.fetch(sources, count, acks, marks, unmarks, min(more, room), mark_until(permit))
         self._exchanged_at = time.monotonic()
         self._round_trip = min(self._exchanged_at - now, MAX_ROUND_TRIP_SECONDS)
 
@@ -229,15 +238,15 @@ class Intake:
         unacked, kept, surplus = self.outcomes.unacked, 0, []
         for index, (token, serial, _, raw) in enumerate(haul.fetched):
             delivery = Delivery(self.outcomes, token, serial, raw, permit if index < marked else 0)
-            if kept == room:
+            if kept >= room:
                 surplus.append(delivery)
                 continue
             unacked.add(delivery)
             kept += self._receiver.receive(delivery, self._channel)
             if delivery.request is None and delivery in unacked and not delivery.in_pool:
                 # A rate limit, an ETA or a custom strategy has it, for who knows how long.
-                delivery.deferred = True
-                self._journal.note(serial, Progress.UNKNOWN)
+                delivery.deferred = self._has_deferred = True
+                self._journal.note(serial, self.deferred_progress)
                 if delivery.permit:
                     delivery.permit = 0
                     self._unmarks.append(token)

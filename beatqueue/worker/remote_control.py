@@ -1,22 +1,36 @@
 """Keeps Celery's remote commands truthful about what lives on the server."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from celery.utils.imports import symbol_by_name
 from celery.worker.control import Panel
 
 from beatqueue.broker.delays import read_delayed, waiting_lanes
+from beatqueue.broker.fetching import Holder
 from beatqueue.broker.leases import live_holders
+from beatqueue.transport.channel import Callback
 from beatqueue.transport.control import store_revoke
 from beatqueue.transport.message import Message
-from beatqueue.worker.intake import Intake
 
 MAX_SCHEDULED_LISTED = 1000
 # The priority that Celery gives an ETA on its timer.
 _TIMER_PRIORITY = 6
+
+
+class Intake(Protocol):
+    holder: Holder
+    queues: list[str]
+
+    def add(self, queue: str, callback: Callback) -> None: ...
+    def remove(self, queue: str) -> None: ...
+    def stop(self) -> None: ...
+    def around_command(self, name: str, arguments: dict[str, Any], handle: Callable[[], Any]) -> Any: ...
+
 
 # By consumer. The commands are shared by every worker of the process, whatever its transport.
 intakes: WeakKeyDictionary[Any, Intake] = WeakKeyDictionary()
@@ -24,7 +38,7 @@ intakes: WeakKeyDictionary[Any, Intake] = WeakKeyDictionary()
 
 def _list_delayed(consumer: Any, intake: Intake) -> list[dict[str, Any]]:
     """Of the workers that share a queue, one lists it, so that no task shows twice."""
-    leases = intake.outcomes.holder.leases
+    leases = intake.holder.leases
     earlier = [profile for name, profile in live_holders(leases.server).items() if name < leases.holder]
     queues = set(intake.queues).difference(*(profile.queues for profile in earlier))
     lanes = [lane for lane in waiting_lanes(leases.server) if lane.queue in queues]
@@ -58,10 +72,22 @@ def _extend_revoke(method: str, original: Any) -> Any:
     def revoke(state: Any, **arguments: Any) -> Any:
         reply = original(state, **arguments)
         if intake := intakes.get(state.consumer):
-            store_revoke(intake.outcomes.holder.leases.server, {"method": method, "arguments": arguments})
+            store_revoke(intake.holder.leases.server, {"method": method, "arguments": arguments})
         return reply
 
     return revoke
+
+
+def let_intakes_wrap(name: str) -> None:
+    original = Panel.data[name]
+
+    def command(state: Any, **arguments: Any) -> Any:
+        handle = partial(original, state, **arguments)
+        intake = intakes.get(state.consumer)
+        return intake.around_command(name, arguments, handle) if intake else handle()
+
+    for alias in filter(None, (name, Panel.meta[name].alias)):
+        Panel.data[alias] = command
 
 
 Panel.data["scheduled"] = Panel.data["dump_schedule"] = _extend_scheduled(Panel.data["scheduled"])

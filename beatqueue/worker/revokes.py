@@ -17,7 +17,7 @@ REPLAYED_HEADER = "beatqueue_replayed"
 class Revokes:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._times: OrderedDict[str, int] = OrderedDict()
+        self.subjects: OrderedDict[str, int] = OrderedDict()
         self._latest = 0
 
     def catch_up(self, latest: int) -> None:
@@ -25,19 +25,19 @@ class Revokes:
             return
         # The server's latest goes back in time only if it has lost data.
         for subject, time in read_revokes(self._server, after=self._latest if latest > self._latest else 0):
-            self._times[subject] = time
-            self._times.move_to_end(subject)
+            self.subjects[subject] = time
+            self.subjects.move_to_end(subject)
             # Covers a request that is already here, should its broadcast have been missed.
             if subject in state.requests:
                 state.revoked.add(subject)
         self._latest = latest
-        while len(self._times) > KEEP_COUNT:
-            self._times.popitem(last=False)
+        while len(self.subjects) > KEEP_COUNT:
+            self.subjects.popitem(last=False)
 
     def apply(self, fields: dict[str, Any], properties: dict[str, Any], stamp: Stamp = NO_STAMP) -> bool:
         """If the task was revoked, let Celery know, so that it takes its usual path."""
         replayed_at = fields.get(REPLAYED_HEADER)
-        if not (self._times or stamp.revoked or replayed_at):
+        if not (self.subjects or stamp.revoked or replayed_at):
             return False
         # A replay undoes the revokes that came before it.
         since = replayed_at if isinstance(replayed_at, int) else 0
@@ -55,9 +55,9 @@ class Revokes:
             time / MICROSECONDS
             for header, values in mapping(fields.get("stamps")).items()
             for value in maybe_list(values) or ()
-            if (time := self._times.get(stamp_subject(header, value), 0)) > since
+            if (time := self.subjects.get(stamp_subject(header, value), 0)) > since
         ]
-        if (time := self._times.get(str(fields["id"]), 0)) > since:
+        if (time := self.subjects.get(str(fields["id"]), 0)) > since:
             deadlines.append(
                 math.inf if fields.get("parent_id") else time / MICROSECONDS + state.REVOKE_EXPIRES
             )

@@ -4,11 +4,11 @@ import atexit
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from celery import bootsteps, signals
-from celery.exceptions import WorkerShutdown, WorkerTerminate
-from celery.platforms import EX_FAILURE
+from celery.exceptions import WorkerShutdown
 
 from beatqueue.broker.durability import enforce
 from beatqueue.broker.errors import BrokerError, UnsafeServer
@@ -16,19 +16,24 @@ from beatqueue.broker.fetching import Holder
 from beatqueue.broker.keeper import Brief
 from beatqueue.broker.leases import Profile
 from beatqueue.broker.reaping import reap
+from beatqueue.transport.channel import Channel
 from beatqueue.transport.transport import Transport
 from beatqueue.worker import patience, remote_control
-from beatqueue.worker.intake import Intake
 from beatqueue.worker.keeper_process import KeeperProcess
 
 logger = logging.getLogger("beatqueue.worker")
 
 
-class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
+class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
+    """What a worker does whatever its pool."""
+
     requires = ("celery.worker.consumer.tasks:Tasks",)
+    is_for_our_pool = False
 
     def include_if(self, consumer: Any) -> bool:
-        return isinstance(consumer.conninfo.transport, Transport)
+        # An app keeps its steps, and may start workers with different pools.
+        is_for_its_pool = hasattr(consumer.pool, "beatqueue_step") == self.is_for_our_pool
+        return is_for_its_pool and isinstance(consumer.conninfo.transport, Transport)
 
     def create(self, consumer: Any) -> None:
         self._server = server = consumer.conninfo.transport.server
@@ -36,11 +41,10 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
         self._journal = self._keeper.journal
         profile = Profile(consumer.hostname, server.options.lease_seconds, server.options.max_deliveries)
         self._holder = Holder(server, profile, self._journal.has_started)
-        self._intake = remote_control.intakes[consumer] = Intake(consumer, self._holder, self._journal)
-        self._has_started = False
+        self._has_started = self._blocks_while_running = False
+        self._intake = remote_control.intakes[consumer] = self.create_intake(consumer)
         self._pid = os.getpid()
 
-        consumer.on_task_request = self._intake.dispatcher.admit
         conf = consumer.app.conf
         # Running tasks count against the prefetch across a reconnect, so there is nothing to reduce.
         conf.worker_enable_prefetch_count_reduction = False
@@ -50,20 +54,34 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
         waits_at_start = conf.broker_connection_retry if on_startup is None else on_startup
         patience.workers[self] = lambda: waits_at_start or self._has_started or os.getpid() != self._pid
         self._hear_of_shutdown(consumer.controller)
-        if self._intake.dispatcher.watch.is_solo or self._intake.dispatcher.watch.has_threads:
-            consumer.cancel_active_requests = self._cancel_in_process
+
+    def create_intake(self, consumer: Any) -> remote_control.Intake:
+        raise NotImplementedError
+
+    def start_intake(self, consumer: Any, channel: Channel) -> None:
+        raise NotImplementedError
+
+    def stop_starting_tasks(self) -> None:
+        """Runs in a signal handler."""
+        raise NotImplementedError
+
+    def wait_for_soft_shutdown(self, wait: Callable[[], None]) -> None:
+        wait()
+
+    def has_tasks_that_outlive_it(self) -> bool:
+        return False
 
     def start(self, consumer: Any) -> None:
         if not self._has_started:
             self._check_server(consumer)
             self._holder.enlist()
-            is_solo = self._intake.dispatcher.watch.is_solo
             server, name = self._server, self._holder.leases.holder
-            self._keeper.start(Brief(server.address, server.options, name, self._pid, is_solo))
-            self._spare_jobs_from_flush(consumer.pool)
+            self._keeper.start(
+                Brief(server.address, server.options, name, self._pid, self._blocks_while_running)
+            )
             self._has_started = True
         channel = consumer.task_consumer.channel
-        self._intake.start(channel)
+        self.start_intake(consumer, channel)
         channel.readers[consumer.task_consumer] = self._intake
 
     def stop(self, consumer: Any) -> None:
@@ -74,9 +92,7 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
             return
         self._journal.begin_shutdown()
         self._intake.stop()
-        watch = self._intake.dispatcher.watch
-        if watch.has_threads and watch.running:
-            # Threads cannot be cut short, and the interpreter waits for them before it exits.
+        if self.has_tasks_that_outlive_it():
             atexit.register(self._leave)
         else:
             self._leave()
@@ -115,29 +131,11 @@ class BeatqueueStep(bootsteps.StartStopStep):  # type: ignore[misc]
         # In a cold shutdown, the signal comes only after this wait.
         def begin_then_wait() -> None:
             self._on_shutting_down(self._hostname)
-            wait_for_soft_shutdown()
+            self.wait_for_soft_shutdown(wait_for_soft_shutdown)
 
         worker.wait_for_soft_shutdown = begin_then_wait
 
     def _on_shutting_down(self, sender: str, **_: Any) -> None:
         if sender == self._hostname:
-            self._intake.dispatcher.is_open = False
+            self.stop_starting_tasks()
             self._journal.begin_shutdown()
-
-    def _cancel_in_process(self) -> None:
-        """On these pools Celery's cold stop raises `NotImplementedError`, which on solo fails the task."""
-        watch = self._intake.dispatcher.watch
-        if watch.is_solo and watch.running:
-            raise WorkerTerminate(EX_FAILURE)
-
-    def _spare_jobs_from_flush(self, pool: Any) -> None:
-        """On a stop or a reconnect, Celery forgets every job that a child has not confirmed yet."""
-        if (flush := pool.flush) is None:
-            return
-
-        def stop_then_flush() -> None:
-            self._intake.stop()
-            flush()
-            self._intake.dispatcher.watch.keep_waiting_for_jobs()
-
-        pool.flush = stop_then_flush

@@ -15,7 +15,7 @@ from beatqueue.broker.server import Server
 from beatqueue.testing.process import Process
 from beatqueue.testing.waiting import wait_for
 
-POOLS = ["prefork", "solo", "threads", "gevent"]
+POOLS = ["prefork", "solo", "threads", "gevent", "beatqueue"]
 
 HEADER = '''\
 import json, os, signal, time
@@ -78,7 +78,11 @@ class Project:
 
     def worker(self, *arguments, pool="solo", concurrency=2, mingle=False, wait=True, **options):
         name = f"worker{next(self._numbers)}@test"
-        arguments += ("-P", pool, "-c", str(concurrency), "-n", name, "-l", "INFO")
+        if pool == "beatqueue":
+            options["settings"] = {"worker_pool": "beatqueue:Pool", **(options.get("settings") or {})}
+        else:
+            arguments += ("-P", pool)
+        arguments += ("-c", str(concurrency), "-n", name, "-l", "INFO")
         arguments += () if mingle else ("--without-mingle",)
         process = self.start("celery", "worker", *arguments, **options)
         process.name = name

@@ -1,0 +1,1 @@
+"""`beatqueue:Pool`: children that take leases themselves, and a parent that only supervises."""
