@@ -40,7 +40,7 @@ class Dispatcher:
         self._end_starts_next = self.watch.forks or self.watch.has_threads
         self.quick_tasks: set[str] = set()
         self._quick_seconds = 0.001
-        self._last_was_quick = self._running_alone = False
+        self._last_was_quick = self.is_running_alone = False
 
     @property
     def size(self) -> int:
@@ -61,7 +61,7 @@ class Dispatcher:
         self.waiting.append(delivery)
         self._on_change()
 
-    def dispatch(self) -> bool:
+    def dispatch(self, more_are_held: bool = False) -> bool:
         """Start what can start now, and return whether there was any."""
         if not self.lock.acquire(blocking=False):
             self._on_change()
@@ -69,7 +69,7 @@ class Dispatcher:
         started = False
         try:
             while (delivery := self._next_up()) and self._take_turn(delivery):
-                self._start(delivery)
+                self._start(delivery, more_are_held)
                 started = True
         finally:
             self.lock.release()
@@ -82,6 +82,12 @@ class Dispatcher:
 
     def can_start(self) -> bool:
         return self._next_up() is not None
+
+    def can_start_quick_task(self) -> bool:
+        if not self.waiting:
+            return False
+        first = self.waiting[0]
+        return first.request.type in self.quick_tasks and not first.stamp.alone
 
     def next_to_ask(self) -> Delivery | None:
         """The first delivery that has a free slot, and needs only the leave of its limits."""
@@ -103,7 +109,7 @@ class Dispatcher:
 
     def forecast(self, now: float) -> tuple[int, int]:
         """How many waiting deliveries will start within the window, and how many more could."""
-        if self._running_alone:
+        if self.is_running_alone:
             return 0, 0
         free = max(self.size - len(self.running), 0)
         slots = free + self._count_ending_soon(now)
@@ -137,7 +143,7 @@ class Dispatcher:
         return sum([item.quick and item.started_at > since for item in list(self.running.values())])
 
     def _next_up(self) -> Delivery | None:
-        if len(self.running) >= self.size or self._running_alone or not self.is_open:
+        if len(self.running) >= self.size or self.is_running_alone or not self.is_open:
             return None
         try:
             delivery = self.waiting[0]
@@ -161,13 +167,13 @@ class Dispatcher:
         self._journal.note(delivery.serial, Progress.WAITING)
         return False
 
-    def _start(self, delivery: Delivery) -> None:
+    def _start(self, delivery: Delivery, more_are_held: bool) -> None:
         request = self.waiting.popleft().request
-        self._running_alone = delivery.stamp.alone
+        self.is_running_alone = delivery.stamp.alone
         delivery.quick = request.type in self.quick_tasks
         delivery.started_at = time.monotonic()
         self.running[request] = delivery
-        self._journal.touch(bool(self.waiting or self._outcomes.acks))
+        self._journal.touch(bool(more_are_held or self.waiting or self._outcomes.acks))
         try:
             request.execute_using_pool(self.watch.pool)
         except TaskRevokedError:
@@ -180,14 +186,14 @@ class Dispatcher:
                 self._outcomes.bury(delivery, Death(Reason.INVALID, f"It could not be run: {error!r}"))
         if not delivery.in_pool:
             del self.running[request]
-            self._running_alone = False
+            self.is_running_alone = False
 
     def _on_end(self, delivery: Delivery) -> None:
         request, delivery.job = delivery.request, None
         # These would otherwise form cycles, which only the garbage collector frees.
         delivery.request = None
         self.running.pop(request, None)
-        self._running_alone = False
+        self.is_running_alone = False
         self._learn_from(request.type, time.monotonic() - delivery.started_at)
         if self._end_starts_next:
             self.dispatch()

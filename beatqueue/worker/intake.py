@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from beatqueue.broker.fetching import MAX_FETCH, Haul, Holder
+from beatqueue.broker.fetching import MAX_FETCH, Fetched, Haul, Holder
 from beatqueue.broker.journal import Journal, Progress
 from beatqueue.broker.leases import MAX_LEASES_PER_CALL, mark_until
 from beatqueue.transport.channel import Callback, Channel
@@ -113,7 +113,7 @@ class Intake:
         dispatcher.pool_size = dispatcher.watch.size()
         started = dispatcher.dispatch()
         if self._exchange_at() <= time.monotonic() and not is_stopping():
-            self._exchange()
+            started |= self._exchange()
             started |= dispatcher.dispatch()
 
         self.outcomes.tally.send(now)
@@ -169,7 +169,8 @@ class Intake:
             )
         return max(at, self._exchanged_at + GATHER_SECONDS) if self.dispatcher.waiting else at
 
-    def _exchange(self) -> None:
+    def _exchange(self) -> bool:
+        """Return whether anything was fetched."""
         self._admissions.ask_for_free_slots()
         now = time.monotonic()
         permit = now + self.permit_seconds + 2 * self._round_trip
@@ -207,6 +208,7 @@ class Intake:
             self._admissions.limited_queues = haul.limited_queues
             self._receive(haul, room, min(more, room), permit)
         self._journal.touch(bool(self.dispatcher.waiting or self.outcomes.acks))
+        return bool(haul.fetched)
 
     def _withdraw(self, late: list[Delivery]) -> list[Delivery]:
         """Unmark what will not start soon after all, and return what the worker should no longer hold."""
@@ -234,23 +236,44 @@ class Intake:
                     self.outcomes.forget(delivery)
 
     def _receive(self, haul: Haul, room: int, marked: int, permit: float) -> None:
-        assert self._channel is not None
-        unacked, kept, surplus = self.outcomes.unacked, 0, []
-        for index, (token, serial, _, raw) in enumerate(haul.fetched):
-            delivery = Delivery(self.outcomes, token, serial, raw, permit if index < marked else 0)
-            if kept >= room:
-                surplus.append(delivery)
-                continue
-            unacked.add(delivery)
-            kept += self._receiver.receive(delivery, self._channel)
-            if delivery.request is None and delivery in unacked and not delivery.in_pool:
-                # A rate limit, an ETA or a custom strategy has it, for who knows how long.
-                delivery.deferred = self._has_deferred = True
-                self._journal.note(serial, self.deferred_progress)
-                if delivery.permit:
-                    delivery.permit = 0
-                    self._unmarks.append(token)
+        fetched, dispatcher = haul.fetched, self.dispatcher
+        taken = kept = 0
+        while taken < len(fetched) and kept < room:
+            if ran := self._run_directly(fetched, taken, marked, permit):
+                taken, kept = taken + ran, kept + ran
+            else:
+                kept += self._receive_one(fetched[taken], permit if taken < marked else 0)
+                taken += 1
+            # Where a task blocks the loop, each runs before Celery hears of the next, which may yet go back.
+            if dispatcher.watch.is_solo and kept:
+                if dispatcher.can_start_quick_task():
+                    dispatcher.dispatch(more_are_held=True)
+                if dispatcher.waiting or time.monotonic() >= permit or not self._wants_more():
+                    break
         self._receiver.park_delayed()
-        self._skimming = bool(haul.fetched) and not kept
-        if surplus:
+        self._skimming = bool(fetched) and not kept
+        if surplus := [Delivery(self.outcomes, item.token, item.serial, b"", 0) for item in fetched[taken:]]:
             self.outcomes.hand_back(surplus)
+            self._lookout.fetch_at = 0
+
+    def _receive_one(self, item: Fetched, permit: float) -> bool:
+        """Return False if it is only going back to wait on the server."""
+        assert self._channel is not None
+        delivery = Delivery(self.outcomes, item.token, item.serial, item.message, permit)
+        self.outcomes.unacked.add(delivery)
+        stays = self._receiver.receive(delivery, self._channel)
+        if delivery.request is None and delivery in self.outcomes.unacked and not delivery.in_pool:
+            # A rate limit, an ETA or a custom strategy has it, for who knows how long.
+            delivery.deferred = self._has_deferred = True
+            self._journal.note(item.serial, self.deferred_progress)
+            if delivery.permit:
+                delivery.permit = 0
+                self._unmarks.append(item.token)
+        return stays
+
+    def _run_directly(self, fetched: list[Fetched], start: int, end: int, permit: float) -> int:
+        """Return how many of these marked messages were run without Celery's strategy."""
+        return 0
+
+    def _wants_more(self) -> bool:
+        return self.dispatcher.is_open and not is_stopping()

@@ -76,18 +76,20 @@ class Project:
         self.processes.append(process)
         return process
 
-    def worker(self, *arguments, pool="solo", concurrency=2, mingle=False, wait=True, **options):
+    def worker(
+        self, *arguments, pool="solo", concurrency=2, mingle=False, wait=True, log_level="INFO", **options
+    ):
         name = f"worker{next(self._numbers)}@test"
         if pool == "beatqueue":
             options["settings"] = {"worker_pool": "beatqueue:Pool", **(options.get("settings") or {})}
         else:
             arguments += ("-P", pool)
-        arguments += ("-c", str(concurrency), "-n", name, "-l", "INFO")
+        arguments += ("-c", str(concurrency), "-n", name, "-l", log_level)
         arguments += () if mingle else ("--without-mingle",)
         process = self.start("celery", "worker", *arguments, **options)
         process.name = name
         if wait:
-            process.wait_for_output(f"{name} ready.")
+            process.wait_for_output(f"{name} ready." if log_level == "INFO" else "beatqueue is active")
         return process
 
     def records(self, name):

@@ -112,7 +112,7 @@ def test_any_serializer_compression_and_protocol_gets_through(project):
     assert project.wait_for_records("finished", 5)[-1] == "v1"
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent"])
 def test_results_come_back_by_rpc(project, pool):
     shop = project.define(SHOP, result_backend="rpc://")
     project.worker(pool=pool)
@@ -163,7 +163,7 @@ def test_a_new_worker_mingles_with_a_running_one(project):
     wait_for(lambda: "mingle: sync complete" in project.worker(mingle=True).output)
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "threads"])
 def test_with_prefetch_disabled_a_worker_holds_only_what_it_runs(project, valkey, pool):
     shop = project.define(SHOP, worker_disable_prefetch=True)
     for number in range(6):

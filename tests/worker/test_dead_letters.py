@@ -36,7 +36,7 @@ def test_a_failed_task_is_kept_whole_with_its_error_and_worker(project, valkey, 
     assert dead_letters.read_message(project.server, letter.box, letter.id) == sent
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "solo"])
 def test_malformed_messages_are_dead_as_invalid_and_the_next_task_runs(project, valkey, pool):
     shop = project.define(SHOP, result_backend=valkey.url)
     good = queued_message(project, valkey)
@@ -80,7 +80,7 @@ def test_a_task_that_always_kills_its_process_is_alone_in_being_dead(project, va
     wait_for(lambda: poison.state == "FAILURE")
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo", "threads"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "solo", "threads"])
 def test_a_task_that_always_kills_its_worker_is_alone_in_being_dead(project, pool):
     source = SHOP + "\n@app.task(acks_late=True)\ndef slow(n): time.sleep(0.3); record('finished', n)"
     shop = project.define(source, **THREE_DELIVERIES)
@@ -135,7 +135,7 @@ def test_an_unknown_task_is_dead_once_it_has_waited_long_enough(project, valkey)
         result.get(timeout=30)
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "solo"])
 def test_a_reject_is_a_dead_letter_and_a_requeue_is_not_counted(project, valkey, pool):
     source = """
         from celery.exceptions import Reject
@@ -154,7 +154,7 @@ def test_a_reject_is_a_dead_letter_and_a_requeue_is_not_counted(project, valkey,
     wait_for(lambda: result.state == "FAILURE")
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent"])
 def test_a_task_past_its_time_limit_is_dead_as_failed(project, pool):
     shop = project.define(SHOP)
     project.worker(pool=pool)

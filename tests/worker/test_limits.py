@@ -31,7 +31,7 @@ def start_two(project, pool, **options):
         worker.wait_for_output("ready.")
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "threads", "gevent"])
 def test_a_concurrency_limit_holds_across_workers_and_queues_and_leaves_nothing(project, valkey, pool):
     shop = project.define(TIMED, task_queues={"a": {}, "b": {}}, task_default_queue="a")
     start_two(project, pool)

@@ -36,7 +36,7 @@ def test_a_task_that_is_running_through_a_server_restart_runs_once(project, valk
     assert project.dead() == []
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "solo", "gevent"])
 def test_a_retry_and_a_chain_wait_for_a_server_that_is_away(project, valkey, pool):
     valkey.client.config_set("appendfsync", "always")
     shop = project.define(SHOP)
@@ -55,7 +55,7 @@ def test_a_retry_and_a_chain_wait_for_a_server_that_is_away(project, valkey, poo
     assert sorted(project.records("started")) == ["first", "retried 0", "retried 1", "second"]
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent"])
 def test_a_worker_recovers_from_dropped_connections_even_during_mingle(project, valkey, pool):
     project.define(SHOP)
     worker = project.worker(pool=pool, mingle=True, wait=False)
@@ -66,7 +66,7 @@ def test_a_worker_recovers_from_dropped_connections_even_during_mingle(project, 
         assert_it_works(project, worker, attempt)
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent"])
 def test_a_worker_recovers_from_connections_that_go_silent(project, proxy, pool):
     project.define(SHOP)
     worker = project.worker(pool=pool, settings={"broker_url": proxy.url})

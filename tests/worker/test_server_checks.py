@@ -40,7 +40,7 @@ def test_a_lesser_risk_is_one_warning(project, valkey, config, durability, warni
     assert worker.output.count("beatqueue found a risk") == warnings
 
 
-@pytest.mark.parametrize("pool", ["prefork", "solo"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "solo"])
 def test_a_full_server_refuses_producers_and_a_new_worker_drains_it(project, valkey, pool):
     shop = project.define(SHOP)
     shop.again.delay("retried", 0.2)

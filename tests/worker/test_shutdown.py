@@ -29,7 +29,7 @@ def test_on_sigterm_unstarted_tasks_go_back_at_once_and_the_running_one_keeps_it
     assert project.dead() == []
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent", "solo"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent", "solo"])
 def test_what_a_cold_stop_cuts_short_is_handed_back_at_once_and_not_counted(project, valkey, pool):
     shop = project.define(SHOP, broker_transport_options={"lease_seconds": 600, "max_deliveries": 1})
     shop.late.delay("report", "go")
@@ -45,7 +45,7 @@ def test_what_a_cold_stop_cuts_short_is_handed_back_at_once_and_not_counted(proj
     assert sorted(project.wait_for_records("finished", 2)) == ["behind", "report"]
 
 
-@pytest.mark.parametrize("pool", ["prefork", "gevent", "solo"])
+@pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent", "solo"])
 def test_an_early_ack_task_that_a_cold_stop_cuts_short_is_dead_at_once(project, valkey, pool):
     shop = project.define(SHOP, broker_transport_options={"lease_seconds": 600})
     charge = shop.early.delay("charge", "never")

@@ -1,12 +1,13 @@
 """A worker's intake and dispatcher, as they are in a child."""
 
 import time
+from itertools import islice
 from typing import Any
 
 from celery.worker import state
 from msgspec.structs import replace
 
-from beatqueue.broker.fetching import MAX_FETCH, Haul, Holder
+from beatqueue.broker.fetching import MAX_FETCH, Fetched, Holder
 from beatqueue.broker.journal import Progress
 from beatqueue.worker.delivery import Delivery
 from beatqueue.worker.dispatcher import Dispatcher
@@ -36,9 +37,9 @@ class ChildDispatcher(Dispatcher):
     def _next_up(self) -> Delivery | None:
         return None if self._journal.shutting_down else super()._next_up()
 
-    def _start(self, delivery: Delivery) -> None:
+    def _start(self, delivery: Delivery, more_are_held: bool) -> None:
         name = delivery.request.type
-        super()._start(delivery)
+        super()._start(delivery, more_are_held)
         if name in self.async_names:
             # Not its measured time, most of which is the other threads' turn with the interpreter.
             self.learn(name, min(time.monotonic() - delivery.started_at, self.window_seconds / 100))
@@ -95,11 +96,10 @@ class ChildIntake(Intake):
         self._has_deferred = deferred > 0 or bool(dispatcher.waiting)
         return bool(deferred >= limit)
 
-    def _receive(self, haul: Haul, room: int, marked: int, permit: float) -> None:
-        if marked and haul.fetched and not (self.dispatcher.waiting or haul.limited_queues):
-            ran = self._express.run(haul.fetched[:marked], permit)
-            if ran:
-                # What is left is handed back if the permit has lapsed, as other children may be idle.
-                room = room - ran if time.monotonic() < permit else 0
-                haul, marked = haul._replace(fetched=haul.fetched[ran:]), marked - ran
-        super()._receive(haul, room, marked, permit)
+    def _run_directly(self, fetched: list[Fetched], start: int, end: int, permit: float) -> int:
+        if self.dispatcher.waiting or self.dispatcher.is_running_alone or self._admissions.limited_queues:
+            return 0
+        return self._express.run(islice(fetched, start, end), permit)
+
+    def _wants_more(self) -> bool:
+        return not (self._journal.shutting_down or self._holds_enough_deferred())

@@ -5,7 +5,7 @@ It builds no request unless the task fails. Whatever it does not recognise is le
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -88,9 +88,9 @@ class Express:
             and name not in async_names
         }
 
-    def run(self, fetched: Sequence[Fetched], permit: float) -> int:
+    def run(self, fetched: Iterable[Fetched], permit: float) -> int:
         """Run the first of these marked messages, for as long as they are plain. Return how many."""
-        if signals.task_received.receivers:
+        if not self._routes or signals.task_received.receivers:
             return 0
         seat, journal, outcomes = self._seat, self._seat.journal, self._outcomes
         routes, quick_tasks, window = (
