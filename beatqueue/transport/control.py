@@ -23,10 +23,13 @@ def store_revoke(server: Server, command: dict[str, Any]) -> None:
     if command.get("method") in ("revoke", "terminate"):
         revokes.revoke_tasks(server, [str(task_id) for task_id in maybe_list(arguments.get("task_id")) or ()])
     elif command.get("method") == "revoke_by_stamped_headers":
-        headers = arguments.get("headers") or {}
-        # The command line sends a list of "header=value".
-        stamps = headers.items() if isinstance(headers, dict) else (text.split("=", 1) for text in headers)
+        stamps = stamps_of(arguments.get("headers")).items()
         subjects = (
             revokes.stamp_subject(name, value) for name, values in stamps for value in maybe_list(values)
         )
         revokes.remember(server, subjects)
+
+
+def stamps_of(headers: Any) -> dict[str, Any]:
+    """The command line sends a list of "header=value"."""
+    return headers if isinstance(headers, dict) else dict(text.split("=", 1) for text in headers or ())

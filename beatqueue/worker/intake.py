@@ -207,8 +207,11 @@ class Intake:
             self._lookout.saw(haul, count)
             self._admissions.limited_queues = haul.limited_queues
             self._receive(haul, room, min(more, room), permit)
-        self._journal.touch(bool(self.dispatcher.waiting or self.outcomes.acks))
+        self._journal.touch(self._is_server_behind())
         return bool(haul.fetched)
+
+    def _is_server_behind(self) -> bool:
+        return bool(self.dispatcher.waiting or self.outcomes.acks)
 
     def _withdraw(self, late: list[Delivery]) -> list[Delivery]:
         """Unmark what will not start soon after all, and return what the worker should no longer hold."""
@@ -220,8 +223,9 @@ class Intake:
         excess = len(self.outcomes.unacked) - limit if limit and self._stretches else 0
         if not self._hoards:
             excess = len(late)
-        # One that has waited out a rate limit would only have to wait again.
-        surplus = [delivery for delivery in late if not delivery.deferred][-excess:] if excess > 0 else []
+        # One that has waited out a rate limit, or waits to run alone, would only have to wait again.
+        movable = [delivery for delivery in late if not (delivery.deferred or delivery.stamp.alone)]
+        surplus = movable[-excess:] if excess > 0 else []
         for delivery in surplus:
             self.dispatcher.waiting.remove(delivery)
         return surplus

@@ -34,7 +34,7 @@ def _in_worker() -> bool:
     if workers:
         return bool(current_process().name != "Beat")
     # A child that was spawned, not forked, inherits nothing but its environment.
-    return "FORKED_BY_MULTIPROCESSING" in os.environ and "PoolWorker" in current_process().name
+    return "PoolWorker" in current_process().name and "FORKED_BY_MULTIPROCESSING" in os.environ
 
 
 def _is_patient() -> bool:

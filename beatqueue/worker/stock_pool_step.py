@@ -42,6 +42,8 @@ class StockPoolStep(WorkerStep):
         watch = self._intake.dispatcher.watch
         if watch.is_solo and watch.running:
             raise WorkerTerminate(EX_FAILURE)
+        # Celery would now wait for the threads inside its signal handler, which may have interrupted a lock.
+        watch.pool.stop = lambda: None
 
     def _spare_jobs_from_flush(self, pool: Any) -> None:
         """On a stop or a reconnect, Celery forgets every job that a child has not confirmed yet."""

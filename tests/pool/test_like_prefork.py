@@ -309,11 +309,52 @@ def test_a_term_to_the_whole_process_group_is_a_warm_shutdown(project):
 
 
 @pytest.mark.parametrize(
-    ("settings", "named"),
-    [({"broker_transport": "redis"}, "another transport")],
+    ("options", "named"),
+    [
+        ({"settings": {"broker_transport": "redis"}}, "another transport"),
+        ({"env": {"USE_FAST_LOCALS": "1"}}, "USE_FAST_LOCALS"),
+    ],
 )
-def test_what_cannot_work_is_refused_at_the_start_by_name(project, settings, named):
+def test_what_cannot_work_is_refused_at_the_start_by_name(project, options, named):
     project.define(SHOP)
-    worker = project.worker(pool="beatqueue", settings=settings, wait=False)
+    worker = project.worker(pool="beatqueue", wait=False, **options)
     assert worker.wait() != 0
     assert f"beatqueue:Pool does not work with {named}" in worker.output
+
+
+def test_django_closes_its_connections_between_tasks_and_async_tasks_can_use_its_orm(project):
+    (project.directory / "site_settings.py").write_text(
+        'DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.sqlite3"}}'
+    )
+    project.write("""
+        from asgiref.sync import sync_to_async
+        from django.db import connection
+
+        def query():
+            was_open = connection.connection is not None
+            connection.cursor().execute("SELECT 1")
+            return was_open
+
+        @app.task
+        def blocking():
+            record("was open", query())
+
+        @app.task
+        async def awaiting():
+            await sync_to_async(query)()
+            record("awaited")
+
+        from celery.signals import worker_ready
+
+        @worker_ready.connect
+        def send(**_):
+            for task in [blocking] * 20 + [awaiting] * 3:
+                task.delay()
+    """)
+    worker = project.worker(
+        pool="beatqueue", log_level="WARNING", env={"DJANGO_SETTINGS_MODULE": "site_settings"}
+    )
+    assert project.wait_for_records("was open", 20) == [False] * 20
+    project.wait_for_records("awaited", 3)
+    assert worker.stop() == 0
+    assert "Traceback" not in worker.output

@@ -208,6 +208,8 @@ class Child:
     def _on_term(self, *_: object) -> None:
         """A TERM that the parent did not send, as to the whole process group, lets the task finish."""
         self._seat.journal.begin_shutdown()
+        if self._seat.must_end_at_once:
+            state.should_terminate = True
         if self._seat.is_doomed:
             raise CutShort
 

@@ -14,7 +14,7 @@ from beatqueue.worker.dispatcher import Dispatcher
 from beatqueue.worker.intake import Intake
 from beatqueue.worker.pool.coroutines import Coroutines
 from beatqueue.worker.pool.express import Express
-from beatqueue.worker.pool.seat import Seat
+from beatqueue.worker.pool.seat import Seat, Turn
 
 
 class ChildDispatcher(Dispatcher):
@@ -26,6 +26,7 @@ class ChildDispatcher(Dispatcher):
     window_seconds = 0.005
     async_names: frozenset[str] = frozenset()
     most_coroutines = 1
+    seat: Seat
 
     @property
     def size(self) -> int:
@@ -34,8 +35,16 @@ class ChildDispatcher(Dispatcher):
     def _count_ending_soon(self, now: float) -> int:
         return 0
 
+    def forecast(self, now: float) -> tuple[int, int]:
+        return super().forecast(now) if self.has_its_turn() else (0, 0)
+
+    def has_its_turn(self) -> bool:
+        is_next = any(delivery.stamp.alone for delivery in list(self.waiting)[:1])
+        self.seat.wants_solitude = wants_solitude = is_next or self.is_running_alone
+        return self.seat.turn == (Turn.ALONE if wants_solitude else Turn.FREE)
+
     def _next_up(self) -> Delivery | None:
-        return None if self._journal.shutting_down else super()._next_up()
+        return super()._next_up() if self.has_its_turn() and not self._journal.shutting_down else None
 
     def _start(self, delivery: Delivery, more_are_held: bool) -> None:
         name = delivery.request.type
@@ -50,6 +59,7 @@ class ChildDispatcher(Dispatcher):
 
 
 class ChildIntake(Intake):
+    dispatcher: ChildDispatcher
     dispatcher_class = ChildDispatcher
     permit_seconds = 0.012
     # The keeper hands these back too, when the child turns out to be busy.
@@ -59,7 +69,7 @@ class ChildIntake(Intake):
         self, consumer: Any, holder: Holder, seat: Seat, coroutines: Coroutines, most_coroutines: int
     ) -> None:
         super().__init__(consumer, holder, seat.journal)
-        assert isinstance(self.dispatcher, ChildDispatcher)
+        self.dispatcher.seat = seat
         self.dispatcher.async_names, self.dispatcher.most_coroutines = coroutines.task_names, most_coroutines
         consumer.pool.deliveries = self.dispatcher.running
         self.most_tasks: int | None = None
@@ -69,7 +79,7 @@ class ChildIntake(Intake):
         self._stretches = False
 
     def follow(self, queues: list[str]) -> None:
-        self._express.review_tasks(self.dispatcher.async_names)  # type: ignore[attr-defined]
+        self._express.review_tasks(self.dispatcher.async_names)
         if queues != self.queues:
             self.queues, self._queues_changed = queues, True
         self._wake()
@@ -80,7 +90,7 @@ class ChildIntake(Intake):
 
     def _room(self) -> int:
         dispatcher = self.dispatcher
-        if dispatcher.waiting or self._journal.shutting_down or self._holds_enough_deferred():
+        if dispatcher.waiting or not dispatcher.has_its_turn() or not self._wants_more():
             return 0
         room = min(
             1 if self._is_one_at_a_time else MAX_FETCH, self._most_coroutines - len(dispatcher.running)
@@ -100,6 +110,10 @@ class ChildIntake(Intake):
         if self.dispatcher.waiting or self.dispatcher.is_running_alone or self._admissions.limited_queues:
             return 0
         return self._express.run(islice(fetched, start, end), permit)
+
+    def _is_server_behind(self) -> bool:
+        """The keeper must not take a child that waits to run a task alone for one that is stuck."""
+        return super()._is_server_behind() and not self.dispatcher.seat.wants_solitude
 
     def _wants_more(self) -> bool:
         return not (self._journal.shutting_down or self._holds_enough_deferred())

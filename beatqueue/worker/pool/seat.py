@@ -2,6 +2,7 @@
 
 import mmap
 import time
+from enum import IntEnum
 
 from beatqueue.broker.journal import RING_ENTRIES, Journal
 
@@ -9,8 +10,27 @@ from beatqueue.broker.journal import RING_ENTRIES, Journal
 UNLEASED = -1
 EVERYTHING = -2
 
-RUNNING, ACTIVE_AT, _SOFT_AT, _HARD_AT, _HARD_SECONDS, _DOOMED, _WAS_CUT, _COROUTINES = range(8)
-_FIELDS = 8
+_FIELDS = 10
+(
+    _RUNNING,
+    _ACTIVE_AT,
+    _SOFT_AT,
+    _HARD_AT,
+    _HARD_SECONDS,
+    _DOOMED,
+    _WAS_CUT,
+    _COROUTINES,
+    _WANTS_SOLITUDE,
+    _TURN,
+) = range(_FIELDS)
+
+
+class Turn(IntEnum):
+    """Whether a child may start tasks, while one of them must run alone in the whole worker."""
+
+    FREE = 0
+    PAUSED = 1
+    ALONE = 2
 
 
 class Seat:
@@ -26,13 +46,13 @@ class Seat:
     def begin(self, serial: int, now: float, soft: float | None, hard: float | None) -> None:
         """A task is about to take the child's main thread."""
         status = self.status
-        self.starts[serial % RING_ENTRIES] = status[ACTIVE_AT] = now
+        self.starts[serial % RING_ENTRIES] = status[_ACTIVE_AT] = now
         status[_SOFT_AT] = now + soft if soft else 0
         status[_HARD_AT], status[_HARD_SECONDS] = (now + hard, hard) if hard else (0, 0)
-        status[RUNNING] = serial
+        status[_RUNNING] = serial
 
     def end(self) -> None:
-        self.status[RUNNING] = 0
+        self.status[_RUNNING] = 0
 
     def confirm_cut(self) -> None:
         self.status[_WAS_CUT] = 1
@@ -45,7 +65,23 @@ class Seat:
     def coroutines(self, count: int) -> None:
         self.status[_COROUTINES] = count
 
+    @property
+    def wants_solitude(self) -> bool:
+        return bool(self.status[_WANTS_SOLITUDE])
+
+    @wants_solitude.setter
+    def wants_solitude(self, wants: bool) -> None:
+        self.status[_WANTS_SOLITUDE] = wants
+
     # Written by the parent.
+
+    @property
+    def turn(self) -> float:
+        return self.status[_TURN]
+
+    @turn.setter
+    def turn(self, turn: Turn) -> None:
+        self.status[_TURN] = turn
 
     def doom(self, serial: int) -> None:
         """A signal may arrive after its task has ended, so the child heeds one only for this task."""
@@ -59,7 +95,7 @@ class Seat:
 
     @property
     def running(self) -> int:
-        return int(self.status[RUNNING])
+        return int(self.status[_RUNNING])
 
     @property
     def is_doomed(self) -> bool:
@@ -84,12 +120,12 @@ class Seat:
     @property
     def time_limits(self) -> tuple[float, float]:
         """The soft and the hard one, of the running task."""
-        soft = max(self.status[_SOFT_AT] - self.status[ACTIVE_AT], 0)
+        soft = max(self.status[_SOFT_AT] - self.status[_ACTIVE_AT], 0)
         return round(soft, 6), self.status[_HARD_SECONDS]
 
     @property
     def running_since(self) -> float:
-        return self.status[ACTIVE_AT]
+        return self.status[_ACTIVE_AT]
 
     def was_busy_since(self, moment: float) -> bool:
-        return bool(self.running) or self.status[ACTIVE_AT] > moment
+        return bool(self.running) or self.status[_ACTIVE_AT] > moment

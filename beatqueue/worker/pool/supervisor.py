@@ -18,6 +18,7 @@ from beatqueue.worker.pool.buckets import Buckets
 from beatqueue.worker.pool.child import run_child
 from beatqueue.worker.pool.child_process import ChildProcess
 from beatqueue.worker.pool.seat import EVERYTHING, Seat
+from beatqueue.worker.pool.solitude import Solitude
 
 TICK_SECONDS = 0.05
 # A child that cannot even start is not replaced any faster than this.
@@ -38,6 +39,7 @@ class Supervisor:
         most_coroutines = load_settings(consumer.app).async_concurrency
         self._main = partial(run_child, consumer, Buckets(consumer.app.tasks), most_coroutines)
         self._free_seats: list[Seat] = []
+        self._solitude = Solitude()
         self._fill_at = 0.0
         self._is_stopping = False
 
@@ -50,6 +52,7 @@ class Supervisor:
             else:
                 self._enforce(child)
         self.fill()
+        self._solitude.arrange([child.seat for child in self.children])
 
     def collect_totals(self, child: ChildProcess) -> None:
         if totals := child.read_totals():
