@@ -25,6 +25,8 @@ class Profile(msgspec.Struct, frozen=True):
     queues: tuple[str, ...] = ()
     # The tasks that may run again after a crash. None for a consumer that is not a worker: all may.
     rerun_tasks: frozenset[str] | None = frozenset()
+    # Whether its worker runs other tasks under other holders, any of which could bring them all down.
+    has_siblings: bool = False
 
 
 class Move(NamedTuple):

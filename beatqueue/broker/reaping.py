@@ -54,9 +54,8 @@ def reap(leases: Leases, journal: Journal | None = None) -> int:
         summary = summarize(leases.message(token) or b"")
         fate: Stamp | Death = lost_with(profile.name)
         if _may_run_again(profile, token, marks[token], summary):
-            fate = after_interruption(
-                summary.stamp, profile.max_deliveries, counted=counted, shared=len(suspects) > 1
-            )
+            shared = len(suspects) > 1 or (profile.has_siblings and not summary.stamp.alone)
+            fate = after_interruption(summary.stamp, profile.max_deliveries, counted=counted, shared=shared)
         if isinstance(fate, Stamp):
             moves[token] = moves[token]._replace(stamp=fate)
             continue

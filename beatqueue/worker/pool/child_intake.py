@@ -86,7 +86,9 @@ class ChildIntake(Intake):
 
     def _enlist(self, rerun_tasks: frozenset[str]) -> None:
         # It names no queues, so that a worker counts once among their consumers.
-        self.holder.enlist(replace(self.holder.profile, queues=(), rerun_tasks=rerun_tasks))
+        self.holder.enlist(
+            replace(self.holder.profile, queues=(), has_siblings=True, rerun_tasks=rerun_tasks)
+        )
 
     def _room(self) -> int:
         dispatcher = self.dispatcher
