@@ -14,7 +14,7 @@ from beatqueue.testing.process import Process
 from beatqueue.testing.valkey import Valkey
 from beatqueue.testing.waiting import wait_for
 from benchmarks.app import build_task
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, OURS
 from benchmarks.ledger import Ledger
 from benchmarks.peers import PEERS
 
@@ -33,7 +33,7 @@ class Trial:
         self.cleanup = cleanup
         self.size = size
         self.contender = contender
-        self._worker_options = worker_options
+        self.worker_options = worker_options
         self._directory = Path(cleanup.enter_context(TemporaryDirectory(prefix="beatqueue-benchmark-")))
         # Uncompressed, so that `_stores_tasks` can read what DUMP returns.
         self.valkey = cleanup.enter_context(Valkey(self._directory / "valkey", "--rdbcompression", "no"))
@@ -49,6 +49,11 @@ class Trial:
             producer.connection.ensure_connection()
         return task
 
+    def choose_our_pool(self) -> None:
+        """Where beatqueue is the contender. The setting takes the place of prefork."""
+        if self.contender == OURS:
+            self.settings["worker_pool"] = "beatqueue:Pool"
+
     def start_worker(self, pool: str = "prefork", log_level: str = "WARNING") -> None:
         if not self._stores_tasks():
             raise LookupError("The tasks that were sent cannot be seen in Valkey, so they cannot be verified")
@@ -58,7 +63,7 @@ class Trial:
         command = [sys.executable, "-m", "celery", "-A", "benchmarks.worker_app", "worker"]
         command += ["-P", pool, "-c", str(POOLS[pool]), "-l", log_level, "-Q", ",".join(self.queues)]
         # Mingle only adds a second to the start.
-        command += ["--without-mingle", *self._worker_options]
+        command += ["--without-mingle", *self.worker_options]
         environment = {
             "BENCHMARK_SETTINGS": json.dumps(self.settings | CONTENDERS[self.contender]),
             "BENCHMARK_LEDGER": str(self.ledger.path),

@@ -1,4 +1,4 @@
-"""`beatqueue.Celery` with a checked task, beside other job systems."""
+"""`beatqueue.Celery` with a checked task, and `beatqueue:Pool`, beside other job systems."""
 
 import time
 from functools import partial
@@ -33,6 +33,7 @@ def measure_send(trial: Trial, bulk: bool) -> Figures:
 
 
 def measure_drain(trial: Trial) -> Figures:
+    trial.choose_our_pool()
     fill(trial, bulk=True)
     return {DRAIN_RATE: drain(trial)[DRAIN_RATE]}
 
@@ -42,5 +43,5 @@ EVERYONE = (OURS, STOCK, DRAMATIQ, BULLMQ)
 JOBS = [
     Job("send-checked", partial(measure_send, bulk=False), size=6000, contenders=EVERYONE),
     Job("send-bulk", partial(measure_send, bulk=True), size=20_000, contenders=(OURS, BULLMQ)),
-    Job("drain-peers", measure_drain, size=10_000, contenders=EVERYONE),
+    Job("drain-peers", measure_drain, size=30_000, contenders=EVERYONE, on_request=(STOCK,)),
 ]

@@ -1,4 +1,4 @@
-"""Small, plain arguments, for which quicker tools give the same text as Celery's own."""
+"""A few plain arguments, for which quicker tools give the same text as Celery's own."""
 
 from math import isfinite
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from celery.utils.saferepr import saferepr
 
 MAX_ITEMS = 32
-MAX_CHARACTERS = 400
 # saferepr abbreviates what lies deeper.
 LEVELS = 3
 
@@ -24,7 +23,7 @@ def is_simple(values: Any, levels: int = LEVELS) -> bool:
         kind = type(value)
         if kind is str:
             # A lone surrogate is not printable, and only the standard JSON encoder takes one.
-            if len(value) > MAX_CHARACTERS or not (value.isascii() or value.isprintable()):
+            if not (value.isascii() or value.isprintable()):
                 return False
         elif kind is dict or kind is list or kind is tuple:
             if not is_simple(value, levels - 1):

@@ -13,6 +13,8 @@ from beatqueue.tasks.celery_internals import json_is_kombus
 from beatqueue.tasks.publish.simple import LEVELS, is_simple, shown
 from beatqueue.transport.batch import Batch, Capture, diverted
 
+# Past this, a repr would be made only to be cut.
+SHORT_BYTES = 1024
 _encode_simple = msgspec.json.Encoder().encode
 _before_publish, _after_publish = signals.before_task_publish, signals.after_task_publish
 # Options of one call, and the header that each one fills.
@@ -72,7 +74,9 @@ class Template:
         """`call` holds those of `CALL_OPTIONS` that are not None."""
         headers = self._headers.copy()
         headers["id"] = headers["root_id"] = task_id
-        simple, headers["argsrepr"], headers["kwargsrepr"] = self._look_at(args, kwargs)
+        simple = _are_simple(args, kwargs)
+        text = _encode_simple((args, kwargs, self._no_canvas)) if simple else b""
+        headers["argsrepr"], headers["kwargsrepr"] = self._show(args, kwargs, 0 < len(text) < SHORT_BYTES)
         own = {"correlation_id": task_id, "reply_to": reply_to}
         canvas, plain = self._no_canvas, self._is_plain and simple
         if call:
@@ -93,7 +97,7 @@ class Template:
         message["headers"] = headers
         message["properties"] = message["properties"] | own
         if simple and self._is_json:
-            message["body"] = _encode_simple(body)
+            message["body"] = text
         else:
             message["content-type"], message["content-encoding"], message["body"] = serialization.dumps(
                 body, self._serializer
@@ -117,19 +121,16 @@ class Template:
 
     def write(self, args: Any, kwargs: Any) -> tuple[bytes, str, str]:
         """The JSON body of a call with no options, and how logs show its arguments."""
-        simple, argsrepr, kwargsrepr = self._look_at(args, kwargs)
-        body = (args, kwargs, self._no_canvas)
+        simple, body = _are_simple(args, kwargs), (args, kwargs, self._no_canvas)
         text = _encode_simple(body) if simple else serialization.dumps(body, "json")[2].encode()
-        return text, argsrepr, kwargsrepr
+        return text, *self._show(args, kwargs, simple and len(text) < SHORT_BYTES)
 
-    def _look_at(self, args: Any, kwargs: Any) -> tuple[bool, str, str]:
+    def _show(self, args: Any, kwargs: Any, short: bool) -> tuple[str, str]:
         amqp, levels = self._amqp, self._repr_levels
-        simple = type(args) in (tuple, list) and type(kwargs) is dict and is_simple(args)
+        argsrepr = shown(args, short, amqp.argsrepr_maxsize, levels)
         if not kwargs:
-            return simple, shown(args, simple, amqp.argsrepr_maxsize, levels), self._headers["kwargsrepr"]
-        simple = simple and is_simple(kwargs)
-        argsrepr = shown(args, simple, amqp.argsrepr_maxsize, levels)
-        return simple, argsrepr, shown(kwargs, simple, amqp.kwargsrepr_maxsize, levels)
+            return argsrepr, self._headers["kwargsrepr"]
+        return argsrepr, shown(kwargs, short, amqp.kwargsrepr_maxsize, levels)
 
     def _fill_in(self, call: dict[str, Any], headers: dict[str, Any], own: dict[str, Any]) -> Any:
         """Put one call's options in `headers` and `own`, and return its part of a canvas."""
@@ -183,3 +184,12 @@ class Template:
         _after_publish.send(
             sender=self.name, body=body, headers=headers, exchange="", routing_key=self._queue.name
         )
+
+
+def _are_simple(args: Any, kwargs: Any) -> bool:
+    return (
+        type(args) in (tuple, list)
+        and type(kwargs) is dict
+        and is_simple(args)
+        and (not kwargs or is_simple(kwargs))
+    )
