@@ -1,0 +1,1 @@
+"""The scheduler beside stock beat, RedBeat and django-celery-beat."""
