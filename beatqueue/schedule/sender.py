@@ -10,7 +10,7 @@ from celery.result import denied_join_result
 from beatqueue.schedule.brokers import Broker
 from beatqueue.schedule.clock import SECOND, SharedClock
 from beatqueue.schedule.errors import BrokerAway
-from beatqueue.schedule.messages import arguments_of, publish
+from beatqueue.schedule.messages import Messenger, arguments_of
 from beatqueue.schedule.names import RunId, task_id
 from beatqueue.schedule.refusals import reason_of
 from beatqueue.schedule.store.claims import Claim
@@ -62,12 +62,13 @@ class Sender:
             producer = self._broker.producer
             # Nobody waits for these results, so the result backend is neither asked nor needed.
             with denied_join_result(), self._broker.batch(duplicates) as as_slot, _declaring_once(producer):
+                messenger = Messenger(self._app, self._namespace, producer)
                 for claim in claims:
                     if not self._broker.drops_repeats and self._clock.now() - taken_at > SURELY_HELD:
                         break
                     try:
                         with as_slot(claim):
-                            self._publish(claim, producer)
+                            self._publish(claim, messenger)
                     except UnsendableError as error:
                         _fail(claim, error.__cause__ or error, outcomes)
                     else:
@@ -96,7 +97,7 @@ class Sender:
             )
             outcomes.put_off.append((claim, now + RETRY_REJECTED_AFTER))
 
-    def _publish(self, claim: Claim, producer: Any) -> None:
+    def _publish(self, claim: Claim, messenger: Messenger) -> None:
         job = claim.job
         logger.info("Scheduler: Sending due task %s (%s)", job.id, job.task)
         try:
@@ -104,8 +105,7 @@ class Sender:
         except Exception as error:
             raise UnsendableError from error
         try:
-            run = RunId(claim.key, claim.slot)
-            publish(self._app, self._namespace, job, run, arguments, producer=producer)
+            messenger.publish(job, RunId(claim.key, claim.slot), arguments)
         except self._broker.errors:
             raise
         except Exception as error:

@@ -9,12 +9,13 @@ from itertools import count, pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
-from celery import Celery
+from celery import Celery, Task
 from celery.beat import BeatLazyFunc
 from celery.schedules import BaseSchedule, crontab, schedule, solar
 from celery.signals import after_task_publish
 from sqlalchemy import update
 
+from beatqueue import task
 from beatqueue.schedule import tenure
 from beatqueue.schedule.brokers import BeatqueueBroker
 from beatqueue.schedule.clock import DAY, SECOND
@@ -279,3 +280,32 @@ def test_a_running_scheduler_sweeps_old_history(beats, inbox, open_store):
     assert old
     beats.add({"a": {"task": "work", "schedule": 3600}})
     beats.run_until(lambda: old.isdisjoint(run.slot for run in store.runs("a")))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"queue": "mail", "priority": 0, "headers": {"a": 1}}, {"time_limit": 5}]
+)
+@pytest.mark.parametrize("name", ["plain", "checked", "hooked"])
+def test_messages_sent_together_are_like_one_sent_alone(isolated, beats, valkey, inbox, name, options):
+    class Hooked(Task):
+        def apply_async(self, args, kwargs, **options):
+            return super().apply_async([args[0] + 1, *args[1:]], kwargs, **options)
+
+    def work(number: int) -> None: ...
+
+    once = {"task": name, "schedule": crontab(0, 3), "last_run_at": LONG_AGO, "options": options}
+    entries = {str(number): {"args": [7], **once} for number in range(3)} | {
+        "wrong": {"args": [7, 8], **once}
+    }
+    app = beats.add(entries).app
+    task(name="checked")(work)
+    app.task(name="plain", shared=False)(work)
+    app.task(name="hooked", shared=False, base=Hooked)(work)
+    queue = options.get("queue", "celery")
+    sent = beats.run_until(lambda: inbox.all(queue=queue))
+    assert len(sent) == 3
+
+    def without_ids(message):
+        return {**message.headers, "id": None, "root_id": None}, json.loads(message.body)
+
+    assert list(map(without_ids, sent)) == [without_ids(sent[0])] * 3

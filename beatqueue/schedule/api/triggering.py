@@ -11,8 +11,8 @@ from beatqueue.broker.errors import BrokerError, Duplicate
 from beatqueue.schedule.api.access import Access
 from beatqueue.schedule.errors import DatabaseAway, InvalidSchedule, StillRunning
 from beatqueue.schedule.jobs import Job, decode_job
-from beatqueue.schedule.messages import arguments_of, publish
-from beatqueue.schedule.names import RunId, task_id
+from beatqueue.schedule.messages import Messenger, arguments_of
+from beatqueue.schedule.names import RunId
 from beatqueue.schedule.reports import Report, RunState, encode_report
 from beatqueue.schedule.store import history
 
@@ -44,7 +44,7 @@ def start_run(access: Access, key: int, job: Job, has_ended: Callable[[str], boo
         with access.using_broker(), denied_join_result():
             run = RunId(key, access.clock.now(), manual=True)
             try:
-                publish(access.app, access.namespace, job, run, arguments, task_id=task_id(*run))
+                Messenger(access.app, access.namespace).publish(job, run, arguments)
                 break
             except Duplicate as duplicate:
                 holder = duplicate.task_id
