@@ -14,6 +14,7 @@ from beatqueue.broker.search import search_delayed
 from beatqueue.broker.server import Server
 from beatqueue.queues.filters import TaskFilter
 from beatqueue.queues.records import DelayedTask, moment, server_time
+from beatqueue.queues.shown import shown_arguments
 
 type Entry = tuple[Lane, str]
 
@@ -43,14 +44,15 @@ def count(server: Server, where: TaskFilter) -> int:
 
 def describe(item: Delayed) -> DelayedTask:
     summary = summarize(item.message)
+    args, kwargs = shown_arguments(summary)
     return DelayedTask(
         task_id=summary.task_id,
         task=summary.task,
         queue=item.lane.queue,
         due_at=None if item.due == NO_DUE_TIME else moment(item.due),
         sent_at=summary.sent_at,
-        args=summary.args,
-        kwargs=summary.kwargs,
+        args=args,
+        kwargs=kwargs,
     )
 
 

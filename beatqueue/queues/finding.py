@@ -12,6 +12,7 @@ from beatqueue.queues.depths import state_of_lease
 from beatqueue.queues.filters import DeadFilter, TaskFilter
 from beatqueue.queues.records import Sighting, State, Whereabouts, moment
 from beatqueue.queues.results import stored_state
+from beatqueue.queues.shown import shown_arguments
 
 
 def locate(app: Any, server: Server, queues: Sequence[str], task_id: str) -> Whereabouts:
@@ -66,4 +67,4 @@ def _completed(server: Server, task_id: str) -> Iterator[Sighting]:
 
 
 def _sighting(state: State, queue: str, task: Summary, worker: str | None = None) -> Sighting:
-    return Sighting(state, queue, task.task, task.args, task.kwargs, task.sent_at, task.eta, worker)
+    return Sighting(state, queue, task.task, *shown_arguments(task), task.sent_at, task.eta, worker)

@@ -11,8 +11,10 @@ from beatqueue.broker.dead_letters import Box, Letter
 from beatqueue.broker.envelope import summarize
 from beatqueue.broker.locks import digest
 from beatqueue.broker.server import Server
+from beatqueue.masking import masked_text
 from beatqueue.queues.filters import DeadFilter, TaskFilter
 from beatqueue.queues.records import CompletedTask, DeadLetter, ErrorGroup, moment
+from beatqueue.queues.shown import shown_arguments
 
 LETTERS_PER_CALL = 100
 GROUP_KEY_LENGTH = 12
@@ -50,19 +52,19 @@ def describe_completed(server: Server, letters: Iterable[Letter]) -> Iterator[Co
 
 def describe(server: Server, letters: Iterable[Letter]) -> Iterator[DeadLetter]:
     for letter, message in with_messages(server, letters):
-        cover, summary = letter.cover, summarize(message)
+        cover, (args, kwargs) = letter.cover, shown_arguments(summarize(message))
         yield DeadLetter(
             id=letter.id,
             task_id=cover.task_id,
             task=cover.task,
             queue=letter.box.queue,
             reason=letter.box.reason,
-            error=cover.error,
-            traceback=cover.traceback,
+            error=masked_text(cover.error),
+            traceback=masked_text(cover.traceback),
             worker=cover.worker,
             died_at=moment(letter.died),
-            args=summary.args,
-            kwargs=summary.kwargs,
+            args=args,
+            kwargs=kwargs,
         )
 
 
@@ -99,7 +101,7 @@ def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
             queues=tuple(sorted({letter.box.queue for letter in group})),
             first_at=moment(group[-1].died),
             last_at=moment(group[0].died),
-            error=group[0].cover.error,
+            error=masked_text(group[0].cover.error),
             letter_id=group[0].id,
         )
         for group in sorted(groups.values(), key=len, reverse=True)
@@ -109,14 +111,15 @@ def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
 def _has_error(letter: Letter, where: TaskFilter) -> bool:
     if not isinstance(where, DeadFilter):
         return True
-    if where.error is not None and where.error.casefold() not in letter.cover.error.casefold():
+    # In the masked text, or the filter would let a secret be guessed letter by letter.
+    if where.error is not None and where.error.casefold() not in masked_text(letter.cover.error).casefold():
         return False
     return where.group is None or where.group.strip().lower() == _group_key(letter)
 
 
 def _group_key(letter: Letter) -> str:
     cover = letter.cover
-    shape = _WORD_WITH_A_DIGIT.sub("#", cover.error.removeprefix(cover.worker))
+    shape = _WORD_WITH_A_DIGIT.sub("#", masked_text(cover.error.removeprefix(cover.worker)))
     return digest(repr((cover.task, letter.box.reason, shape)))[:GROUP_KEY_LENGTH]
 
 

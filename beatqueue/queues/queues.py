@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import batched, islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from beatqueue.broker import bindings, census, dead_letters, interventions
 from beatqueue.broker.dead_letters import Letter
@@ -27,6 +27,7 @@ from beatqueue.queues.records import (
     Depth,
     ErrorGroup,
     Progress,
+    Rollback,
     ServerHealth,
     Throughput,
     Whereabouts,
@@ -35,9 +36,6 @@ from beatqueue.queues.records import (
 )
 from beatqueue.queues.throughput import read_throughput
 from beatqueue.transport.errors import as_kombu_errors
-
-if TYPE_CHECKING:
-    from beatqueue.queues.rollback import Rollback
 
 CHANGES_PER_CALL = 100
 

@@ -1,4 +1,4 @@
-"""What `Queues` returns. Times are in UTC, and arguments are the sender's masked `argsrepr`."""
+"""What `Queues` returns. Times are in UTC, and secrets in arguments and errors are masked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -178,6 +178,35 @@ class ServerHealth:
     used_bytes: int | None
     limit_bytes: int | None
     risks: tuple[Risk, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Rollback:
+    """What was done or, in a dry run, what would be."""
+
+    dry_run: bool
+    # Delayed tasks that went to their queues. Stock workers hold them until their ETA.
+    delayed: int
+    # Tasks that lost workers held. They went back, unless they acknowledge early and may have started.
+    orphaned: int
+    # How many of those may have started.
+    interrupted: int
+    # Revoked tasks that were made to expire, since stock workers do not know of the revoke.
+    revoked: int
+    # Dead tasks whose result, errbacks and chord had yet to hear of it.
+    announced: int
+    unannounced: tuple[str, ...]
+    dead_letters: int
+    paused_queues: tuple[str, ...]
+    limited_queues: tuple[str, ...]
+    live_workers: tuple[str, ...]
+    live_schedulers: int
+    # The queues that live workers still serve, which were left as they are.
+    skipped_queues: tuple[str, ...]
+
+    @property
+    def complete(self) -> bool:
+        return not (self.live_workers or self.live_schedulers or self.unannounced)
 
 
 def moment(server_time: int) -> datetime:

@@ -1,7 +1,6 @@
 """Leaving the server as stock workers expect to find it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,39 +14,10 @@ from beatqueue.broker.reaping import reap
 from beatqueue.broker.rewriting import LONG_AGO, Draft, with_fields
 from beatqueue.broker.roll_call import call_roll
 from beatqueue.broker.server import Server
-from beatqueue.queues.records import Progress
+from beatqueue.queues.records import Progress, Rollback
 from beatqueue.transport.message import Message
 from beatqueue.worker.notices import announce_death
 from beatqueue.worker.revokes import Revokes
-
-
-@dataclass(frozen=True, slots=True)
-class Rollback:
-    """What was done or, in a dry run, what would be."""
-
-    dry_run: bool
-    # Delayed tasks that went to their queues. Stock workers hold them until their ETA.
-    delayed: int
-    # Tasks that lost workers held. They went back, unless they acknowledge early and may have started.
-    orphaned: int
-    # How many of those may have started.
-    interrupted: int
-    # Revoked tasks that were made to expire, since stock workers do not know of the revoke.
-    revoked: int
-    # Dead tasks whose result, errbacks and chord had yet to hear of it.
-    announced: int
-    unannounced: tuple[str, ...]
-    dead_letters: int
-    paused_queues: tuple[str, ...]
-    limited_queues: tuple[str, ...]
-    live_workers: tuple[str, ...]
-    live_schedulers: int
-    # The queues that live workers still serve, which were left as they are.
-    skipped_queues: tuple[str, ...]
-
-    @property
-    def complete(self) -> bool:
-        return not (self.live_workers or self.live_schedulers or self.unannounced)
 
 
 def roll_back(app: Any, server: Server, queues: Sequence[str], dry_run: bool, progress: Progress) -> Rollback:

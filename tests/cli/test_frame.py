@@ -7,7 +7,8 @@ import pytest
 
 from beatqueue.cli.errors import without_passwords
 from beatqueue.cli.text import show_duration
-from beatqueue.cli.times import parse_duration, parse_moment
+from beatqueue.cli.times import parse_moment
+from beatqueue.durations import parse_duration
 from beatqueue.testing.process import free_port
 from tests.support.cli import spawn
 

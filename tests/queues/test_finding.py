@@ -1,5 +1,6 @@
 import pytest
 
+from beatqueue.queues.filters import DeadFilter
 from tests.support.queues import hold, kill_next
 
 SHOP = """
@@ -47,6 +48,19 @@ def test_a_task_is_found_at_any_depth_and_never_confused_with_its_children(proje
         assert states(queues, name) == [("ready", "celery")]
     with pytest.raises(ValueError, match="empty"):
         queues.find(" ")
+
+
+def test_secrets_that_the_sender_did_not_mask_are_masked(project, open_queues, promoter):
+    shop = project.define(SHOP)
+    promoter(shop.app)
+    for options in ({}, {}, {"countdown": 500}):
+        shop.app.send_task("login", ["db://u:hunter2@h"], {"password": "hunter2"}, task_id="a", **options)
+    kill_next(shop.app, error="OSError('bad token=hunter2')")
+    queues = open_queues(shop.app)
+
+    assert len(queues.find("a").sightings) == 3
+    assert "hunter2" not in repr([queues.find("a"), queues.dead(), queues.dead_by_error(), queues.delayed()])
+    assert queues.dead(DeadFilter(error="token=h")) == []
 
 
 def test_nothing_is_unpickled_to_show_a_task(project, valkey, open_queues, promoter):

@@ -12,7 +12,7 @@ from beatqueue.cli.text import counted, show
 
 if TYPE_CHECKING:
     from beatqueue.queues.queues import Queues
-    from beatqueue.queues.rollback import Rollback
+    from beatqueue.queues.records import Rollback
 
 
 @click.command()
