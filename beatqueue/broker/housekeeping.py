@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from beatqueue.broker import bindings, dead_letters, delays, limits, locks, stock
+from beatqueue.broker import ages, bindings, dead_letters, delays, limits, locks, stock
 from beatqueue.broker.errors import BrokerError, Unavailable
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.leases import Leases
@@ -109,6 +109,7 @@ class Housekeeper:
     def _sweep(self) -> None:
         stock.restore_unacked(self.server, self._stay_renewed)
         dead_letters.trim_all(self.server)
+        ages.sample(self.server)
 
 
 def housekeeping_thread(

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from beatqueue.broker import census, dead_letters
+from beatqueue.broker import ages, census, dead_letters
 from beatqueue.broker.delays import waiting_lanes
-from beatqueue.broker.envelope import Summary
 from beatqueue.broker.keys import NOTICES
 from beatqueue.broker.leases import Leases, all_holders, lane_of, live_holders
 from beatqueue.broker.server import Server
@@ -22,7 +21,9 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
     lanes = {lane for queue in queues for lane in server.keys.lanes(queue)}
     for lane, measure in census.measure(server, lanes.union(waiting_lanes(server))):
         counts[lane.queue].update(ready=measure.ready, delayed=measure.delayed)
-        ready_since[lane.queue] += filter(None, (_ready_since(task, moment(now)) for task in measure.front))
+        ready_since[lane.queue] += filter(
+            None, (ages.ready_since(task, moment(now)) for task in measure.front)
+        )
     for holder, deadline in all_holders(server).items():
         leases = Leases(server, holder)
         for queue, state in _held(leases, deadline > now):
@@ -72,9 +73,3 @@ def _held(leases: Leases, holder_lives: bool) -> Iterator[tuple[str, State]]:
     for token in leases.tokens():
         if (lane := lane_of(token)).suffix != NOTICES:
             yield lane.queue, state_of_lease(holder_lives, token in marks)
-
-
-def _ready_since(task: Summary, now: datetime) -> datetime | None:
-    if task.eta is None:
-        return task.sent_at
-    return max(task.eta, task.sent_at or task.eta) if task.eta <= now else None

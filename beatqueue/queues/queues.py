@@ -34,7 +34,7 @@ from beatqueue.queues.records import (
     Worker,
     moment,
 )
-from beatqueue.queues.throughput import read_throughput
+from beatqueue.queues.throughput import read_ages, read_throughput
 from beatqueue.transport.errors import as_kombu_errors
 
 CHANGES_PER_CALL = 100
@@ -73,6 +73,10 @@ class Queues:
     # Queues
 
     @as_kombu_errors
+    def names(self) -> list[str]:
+        return self._names.all()
+
+    @as_kombu_errors
     def depths(self) -> list[Depth]:
         return read_depths(self._server, self._names.all())
 
@@ -108,6 +112,11 @@ class Queues:
     def throughput(self, minutes: int = 60) -> list[Throughput]:
         """As beatqueue workers count it. One that is killed loses its last second."""
         return read_throughput(self._server, self._names.all(), minutes)
+
+    @as_kombu_errors
+    def ages(self, minutes: int = 60) -> dict[datetime, dict[str, timedelta]]:
+        """By minute, oldest first: each queue's largest `oldest_age`, as seen about every ten seconds."""
+        return read_ages(self._server, minutes)
 
     # Dead letters
 

@@ -1,19 +1,17 @@
-"""How many tasks have ended."""
+"""How many tasks have ended, and how long tasks have waited."""
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
-from beatqueue.broker import counts
+from beatqueue.broker import ages, counts
 from beatqueue.broker.counts import MINUTES_KEPT, Counts, End
 from beatqueue.broker.server import Server, microseconds
 from beatqueue.queues.records import Ends, Throughput, moment
 
 
 def read_throughput(server: Server, queues: Sequence[str], minutes: int) -> list[Throughput]:
-    if not 1 <= minutes <= MINUTES_KEPT:
-        raise ValueError(
-            f"Throughput is kept by the minute, for {MINUTES_KEPT // 60} hours. Ask for a time in that range."
-        )
+    _check_range(minutes)
     ever, recent = counts.read_totals(server), Counter[tuple[End, str]]()
     by_minute = {
         moment(microseconds(60 * minute)): ends
@@ -30,6 +28,21 @@ def read_throughput(server: Server, queues: Sequence[str], minutes: int) -> list
         )
         for queue in queues
     ]
+
+
+def read_ages(server: Server, minutes: int) -> dict[datetime, dict[str, timedelta]]:
+    _check_range(minutes)
+    return {
+        moment(microseconds(60 * minute)): {queue: timedelta(seconds=age) for queue, age in longest.items()}
+        for minute, longest in ages.read_minutes(server, minutes).items()
+    }
+
+
+def _check_range(minutes: int) -> None:
+    if not 1 <= minutes <= MINUTES_KEPT:
+        raise ValueError(
+            f"Throughput is kept by the minute, for {MINUTES_KEPT // 60} hours. Ask for a time in that range."
+        )
 
 
 def _ends_of(queue: str, ends: Counts) -> Ends:
