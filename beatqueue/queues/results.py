@@ -4,6 +4,7 @@ from typing import Any
 
 from celery import states
 from celery.backends.base import BaseKeyValueStoreBackend, DisabledBackend
+from celery.backends.redis import RedisBackend
 
 from beatqueue.queues.errors import ResultBackendError
 
@@ -31,7 +32,13 @@ def forget_failure(app: Any, task: str | None, task_id: str) -> None:
         backend = app.tasks[task].backend if task in app.tasks else app.backend
         if isinstance(backend, DisabledBackend) or not backend.persistent:
             return
-        if backend.get_state(task_id) not in (states.PENDING, states.SUCCESS):
+        if backend.get_state(task_id) in (states.PENDING, states.SUCCESS):
+            return
+        if isinstance(backend, RedisBackend):
+            # Its own `forget` also unsubscribes. Valkey 8.0 answers that with an error if nothing
+            # is subscribed, which Celery 5.6 then raises from this process's next `get()`.
+            BaseKeyValueStoreBackend.forget(backend, task_id)
+        else:
             backend.forget(task_id)
     except NotImplementedError:
         pass

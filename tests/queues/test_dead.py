@@ -92,9 +92,10 @@ def test_a_replayed_task_is_pending_again_and_has_all_its_retries(project, valke
 
     assert queues.replay(task_id) == 1
 
-    assert shop.app.AsyncResult(task_id).state == "PENDING"
+    result = shop.app.AsyncResult(task_id)
+    assert result.state == "PENDING"
     queues.resume("celery")
-    assert shop.app.AsyncResult(task_id).get(timeout=30) == 7
+    assert result.get(timeout=30) == 7
     assert project.records("tried") == [0, 1, 2, 0, 1, 2]
     assert queues.dead() == []
 
