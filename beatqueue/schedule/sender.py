@@ -16,6 +16,7 @@ from beatqueue.schedule.refusals import reason_of
 from beatqueue.schedule.store.claims import Claim
 from beatqueue.schedule.store.outcomes import GIVE_UP_AFTER, Outcomes
 from beatqueue.schedule.store.replicas import DEAD_AFTER
+from beatqueue.telemetry import hooks
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,10 @@ class Sender:
         except BrokerAway:
             outcomes.put_off += ((claim, self._clock.now()) for claim in unsent)
             raise
+        finally:
+            hooks.observer.slots_sent(
+                (claim.job.task, (self._clock.now() - claim.slot) / SECOND) for claim in outcomes.sent
+            )
 
     def _send(self, claims: Sequence[Claim], taken_at: int, outcomes: Outcomes) -> list[Claim]:
         """Add to `outcomes` as they become known. Return the claims that the broker failed to take."""

@@ -27,7 +27,7 @@ STATES = ("ready", "delayed", "prefetched", "running", "orphaned", "dead")
 TERM_COLLECTIONS = 2.5
 MIN_TERM_SECONDS = 5
 MAX_TERM_SECONDS = 3600
-# The gauges of one collection share a reading.
+# The ages come from the reading just made for the depths.
 FRESH_SECONDS = 0.05
 
 # KEYS: the reporter. ARGV: this process, its term in milliseconds (0 resigns). Returns 1 if it is elected.
@@ -49,13 +49,14 @@ class Reporter:
         self._depths: list[Depth] = []
         self._is_elected = False
 
-    def read(self) -> list[Depth]:
+    def read(self, anew: bool) -> list[Depth]:
         """Nothing if another process reports, or if the broker is away: a gap is truer than a zero."""
         with self._lock:
             if self._read_at is not None:
-                if (gap := time.monotonic() - self._read_at) < FRESH_SECONDS:
+                if (gap := time.monotonic() - self._read_at) >= FRESH_SECONDS:
+                    self._gaps.append(gap)
+                elif not anew:
                     return self._depths
-                self._gaps.append(gap)
             term = min(max(TERM_COLLECTIONS * max(self._gaps), MIN_TERM_SECONDS), MAX_TERM_SECONDS)
             self._depths = []
             with suppress(BrokerError, OperationalError):
@@ -96,7 +97,7 @@ def resign() -> None:
 
 def _depths(meter: Meter, _: object) -> list[Observation]:
     counts: Counter[tuple[str, str]] = Counter()
-    for queue, depth in _read(meter):
+    for queue, depth in _read(meter, anew=True):
         counts.update({(queue, state): getattr(depth, state) for state in STATES})
     return [
         Observation(count, {names.DESTINATION: queue, names.QUEUE_STATE: state})
@@ -106,7 +107,7 @@ def _depths(meter: Meter, _: object) -> list[Observation]:
 
 def _ages(meter: Meter, _: object) -> list[Observation]:
     ages: dict[str, float] = {}
-    for queue, depth in _read(meter):
+    for queue, depth in _read(meter, anew=False):
         # A task that stock's transport sent does not say when.
         if depth.oldest_age is not None or not depth.ready:
             seconds = depth.oldest_age.total_seconds() if depth.oldest_age else 0.0
@@ -114,7 +115,7 @@ def _ages(meter: Meter, _: object) -> list[Observation]:
     return [Observation(seconds, {names.DESTINATION: queue}) for queue, seconds in ages.items()]
 
 
-def _read(meter: Meter) -> list[tuple[str, Depth]]:
+def _read(meter: Meter, anew: bool) -> list[tuple[str, Depth]]:
     """Each queue under its label. Where there are too many, the fullest keep their names."""
     if (pid := os.getpid()) != Role.reporter_pid or meter is not _meter:
         return []
@@ -125,5 +126,6 @@ def _read(meter: Meter) -> list[tuple[str, Depth]]:
             logger.info("The queues' gauges are not reported. %s", error)
             Role.reporter_pid = None
             return []
-    depths = sorted(_reporters[pid].read(), key=lambda depth: -sum(getattr(depth, state) for state in STATES))
+    depths = _reporters[pid].read(anew)
+    depths = sorted(depths, key=lambda depth: -sum(getattr(depth, state) for state in STATES))
     return [(depth.queue if rank < MAX_QUEUES else OTHER, depth) for rank, depth in enumerate(depths)]

@@ -1,6 +1,6 @@
 """Where the rest of beatqueue reports what no Celery signal tells. It imports nothing, for the keeper."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 
@@ -9,7 +9,7 @@ class Timetable(Protocol):
 
 
 class Observer:
-    """Does nothing, so it leaves lazy arguments unread."""
+    """Does nothing, so it leaves a generator unread."""
 
     def task_died(self, queue: str, task: object, reason: str) -> None:
         pass
@@ -17,7 +17,7 @@ class Observer:
     def slots_sent(self, lags: Iterable[tuple[str, float]]) -> None:
         """Each slot's task, and its seconds of lateness."""
 
-    def slots_missed(self, series: Iterable[tuple[str, Timetable, int, int]]) -> None:
+    def slots_missed(self, series: Sequence[tuple[str, Timetable, int, int]]) -> None:
         """Each unbroken series' task, trigger, first slot and last slot."""
 
 

@@ -1,12 +1,12 @@
 """The metrics behind `hooks`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from beatqueue.telemetry import hooks, instruments, names
 from beatqueue.telemetry.labels import schedule_label, task_labels
 
-# A cron trigger takes some 10 microseconds a step, on the scheduler's own thread.
-MAX_STEPS = 2000
+# For all the series of one batch, whose slots wait to be sent meanwhile.
+MAX_STEPS = 10_000
 
 
 class Metering(hooks.Observer):
@@ -17,19 +17,18 @@ class Metering(hooks.Observer):
         for task, seconds in lags:
             instruments.scheduler_lag.record(max(seconds, 0), {names.TASK: schedule_label(task)})
 
-    def slots_missed(self, series: Iterable[tuple[str, hooks.Timetable, int, int]]) -> None:
-        counts: dict[tuple[hooks.Timetable, int, int], int] = {}
+    def slots_missed(self, series: Sequence[tuple[str, hooks.Timetable, int, int]]) -> None:
+        distinct = {each[1:] for each in series}
+        counts = {key: count_slots(*key, max(MAX_STEPS // len(distinct), 1)) for key in distinct}
         for task, trigger, first, last in series:
-            if (key := (trigger, first, last)) not in counts:
-                counts[key] = count_slots(*key)
-            instruments.missed.add({names.TASK: schedule_label(task)}, counts[key])
+            instruments.missed.add({names.TASK: schedule_label(task)}, counts[trigger, first, last])
 
 
-def count_slots(trigger: hooks.Timetable, first: int, last: int) -> int:
-    """Past `MAX_STEPS` it goes by the mean gap so far, which is exact for an interval."""
+def count_slots(trigger: hooks.Timetable, first: int, last: int, most_steps: int = MAX_STEPS) -> int:
+    """Past `most_steps` it goes by the mean gap so far, which is exact for an interval."""
     slot = first
-    for steps in range(MAX_STEPS):
+    for steps in range(most_steps):
         if slot >= last:
             return steps + 1
         slot = trigger.after(slot)
-    return round((last - first) * MAX_STEPS / (slot - first)) + 1
+    return round((last - first) * most_steps / (slot - first)) + 1

@@ -104,3 +104,6 @@ def _end(error: BaseException | None) -> None:
     instruments.sent.add(labels)
     if span:
         span.end()
+    elif error is not None and Role.scheduler_thread == threading.get_ident():
+        # opentelemetry-instrumentation-celery leaves a failed send's span current, to adopt all later slots.
+        context.attach(Context())

@@ -1,4 +1,7 @@
+import signal
+import time
 from collections import Counter
+from datetime import datetime
 
 import pytest
 from opentelemetry.semconv._incubating.attributes import messaging_attributes
@@ -13,6 +16,7 @@ from beatqueue.testing.waiting import wait_for
 from tests.telemetry import shop
 
 DEPTH, AGE = "beatqueue.queue.depth", "beatqueue.queue.oldest_age"
+LAG, MISSED = "beatqueue.scheduler.lag", "beatqueue.scheduler.missed_slots"
 
 
 def test_one_process_at_a_time_reports_the_queues(project, collector):
@@ -86,6 +90,26 @@ def test_series_stay_bounded_whatever_the_messages_name(project, collector):
     assert collector.total("messaging.client.sent.messages") == 1200
     assert len({found[names.DESTINATION] for found in series}) == labels.MAX_QUEUES + 1
     assert Counter(found[names.TASK] == labels.OTHER for found in series)[False] == labels.MAX_TASKS
+
+
+def test_a_scheduler_reports_its_lag_and_each_slot_that_it_missed(project, collector):
+    schedule = {"often": {"task": "shop.add", "schedule": 0.25}}
+    shop.write(project, beat_scheduler="beatqueue:Scheduler", beat_schedule=schedule)
+    beat = project.start("celery", "beat", env=collector.env)
+    wait_for(lambda: collector.total(LAG, task_name="shop.add") and collector.total(DEPTH), "a slot")
+    beat.signal(signal.SIGSTOP)
+    # Longer than a slot can be merely late.
+    time.sleep(3)
+    beat.signal(signal.SIGCONT)
+    wait_for(lambda: collector.total(MISSED), "missed slots")
+    beat.stop()
+
+    slots = sorted({datetime.fromisoformat(span["beatqueue.scheduled_at"]) for span in collector.spans})
+    assert collector.total(LAG) == collector.total(DEPTH, state="ready") == len(slots)
+    passed = round((slots[-1] - slots[0]).total_seconds() / 0.25) + 1
+    assert collector.total(MISSED, task_name="shop.add") == passed - len(slots) >= 8
+    [(*_, lag)] = collector.points(LAG)
+    assert 0 < lag.min < 2
 
 
 @pytest.mark.parametrize(

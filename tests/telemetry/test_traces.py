@@ -196,3 +196,44 @@ def test_each_slot_starts_its_own_trace(project, collector, embedded):
         lineage(collector, span) == ["send celery shop.add", "process celery shop.add"] for span in runs
     )
     assert all(span["beatqueue.scheduled_at"] for span in collector.find("send celery"))
+
+
+def test_a_slot_that_cannot_be_sent_adopts_no_others_under_the_celery_instrumentation(project, collector):
+    source = """
+    from celery.beat import BeatLazyFunc
+    from opentelemetry.instrumentation.celery import CeleryInstrumentor
+    CeleryInstrumentor().instrument()
+    app.conf.beat_schedule = {
+        "broken": {"task": "shop.late", "schedule": 0.2, "args": [BeatLazyFunc(object)]},
+        "often": {"task": "shop.add", "schedule": 0.2},
+    }
+    """
+    shop.write(project, source, beat_scheduler="beatqueue:Scheduler")
+    beat = project.start("celery", "beat", env=collector.env)
+    beat.wait_for_output("could not be sent")
+    sends = collector.wait_for_spans("apply_async/shop.add", at_least=4)
+    assert not any(span.parent_span_id for span in sends)
+
+
+def test_a_duplicate_is_no_error_and_a_replay_stays_in_its_trace(project, collector):
+    shop.write(project, fast=True)
+    source = """
+    from contextlib import suppress
+    from beatqueue.broker.errors import Duplicate
+    with configure("web").start_as_current_span("request"):
+        for task_id in ("first", "second"):
+            with suppress(Duplicate):
+                unique = {"key": "k", "until": "finished"}
+                expected.apply_async(task_id=task_id, headers={"beatqueue_unique": unique})
+    """
+    shop.run(project, source, collector.env)
+    sends = collector.wait_for_spans("send celery")
+    assert [(span["beatqueue.duplicate_of"], span.failed) for span in sends] == [
+        (None, False),
+        ("first", False),
+    ]
+    project.worker(env=collector.env)
+    collector.wait_for_total("beatqueue.tasks.dead", 1)
+    shop.run(project, "from beatqueue import Queues; Queues(app).replay('first')")
+    runs = collector.wait_for_spans("process celery", at_least=2)
+    assert [span.parent_span_id for span in runs] == [sends[0].span_id] * 2

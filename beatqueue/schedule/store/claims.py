@@ -16,6 +16,7 @@ from beatqueue.schedule.store.bulk import insert_new, update_by_key
 from beatqueue.schedule.store.replicas import Replica
 from beatqueue.schedule.store.tables import runs, schedules
 from beatqueue.schedule.triggers import Asked, Timetable
+from beatqueue.telemetry import hooks
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +137,7 @@ def claim_due(
                 batch.is_full = True
                 break
         batch.claims = writer.write()
+    hooks.observer.slots_missed(writer.missed_series)
     return batch
 
 
@@ -188,6 +190,7 @@ class _Writer:
         self._moves: list[tuple[int | None, ...]] = []
         self._taken: list[tuple[int, int, Job]] = []
         self._missed: list[tuple[int, int, int]] = []
+        self.missed_series: list[tuple[str, Timetable, int, int]] = []
         # Schedules that are due together mostly share their trigger.
         self._plans: dict[tuple[Timetable, int, int | None, int], Plan] = {}
 
@@ -220,6 +223,7 @@ class _Writer:
             send, owed_from, next_slot = send[:1], send[1], look_again_at
         if missed:
             self._missed.append((row.key, *missed))
+            self.missed_series.append((job.task, trigger, *missed))
             last_slot = missed[1]
         for last_slot in send:
             self.take(row.key, last_slot, job)
