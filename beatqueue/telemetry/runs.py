@@ -4,6 +4,7 @@ import sys
 import time
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from celery import signals, states
 from celery.app.task import Context as Request
@@ -31,12 +32,19 @@ class Run(NamedTuple):
 
 
 _under_way: ContextVar[Run | None] = ContextVar("beatqueue_run", default=None)
+# In a worker's main process, which is told only the id of a task whose child has died.
+_received: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 def connect() -> None:
+    signals.task_received.connect(_on_received)
     signals.task_prerun.connect(_begin)
     signals.task_failure.connect(_on_failure)
     signals.task_postrun.connect(_end)
+
+
+def _on_received(request: Any, **_: Any) -> None:
+    _received[request.id] = request
 
 
 def _begin(task: Any, task_id: str, **_: Any) -> None:
@@ -89,7 +97,7 @@ def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -
 
 
 def _request_in_pool(task_id: str) -> Any:
-    held = getattr(sys.modules.get("celery.worker.state"), "requests", {}).get(task_id)
+    held = _received.get(task_id)
     return Request(held.request_dict if held else {"id": task_id})
 
 

@@ -46,6 +46,11 @@ def crash():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@app.task(time_limit=0.5)
+def stuck():
+    hold("never")
+
+
 @app.task(acks_late=True)
 def late(gate):
     record("held")

@@ -42,7 +42,9 @@ def test_a_spawned_child_exports(project, collector):
         worker_pool_start_method="spawn",
         worker_proc_alive_timeout=60,
     )
-    worker = project.worker(pool="prefork", concurrency=1, env=collector.env)
+    # Celery 5.6 cannot run a task in a spawned child without it.
+    env = collector.env | {"FORKED_BY_MULTIPROCESSING": "1"}
+    worker = project.worker(pool="prefork", concurrency=1, env=env)
     shop.run(project, "add.delay(1)")
     [span] = collector.wait_for_spans("process celery")
     assert span.resource["process.pid"] == project.records("add")[0] != worker.pid

@@ -121,6 +121,7 @@ def test_failures_show_in_the_trace_without_arguments_or_secrets(project, collec
     source = """
     with configure("web").start_as_current_span("request"):
         crash.delay()
+        stuck.delay()
         charge.delay({"number": 4111222233334444}, password="hunter2")
         expected.delay()
     for header in (7, ["a"], "00-zz", None):
@@ -134,14 +135,16 @@ def test_failures_show_in_the_trace_without_arguments_or_secrets(project, collec
         "request",
         "billiard.exceptions.WorkerLostError",
     )
+    [stuck] = collector.wait_for_spans("process celery", "shop.stuck")
+    assert (stuck.trace_id, stuck["error.type"]) == (lost.trace_id, "billiard.exceptions.TimeLimitExceeded")
     [declined] = collector.wait_for_spans("process celery", "shop.charge")
     assert declined.status.message == "ValueError: Declined *** of *** at redis://shop:***@bank"
     [expected] = collector.wait_for_spans("process celery", "shop.expected")
     assert (expected["celery.state"], expected.failed) == ("FAILURE", False)
     assert not any(span.parent_span_id for span in collector.wait_for_spans("process celery", "shop.add", 4))
 
-    collector.wait_for_total("beatqueue.tasks.failed", 3)
-    collector.wait_for_total("beatqueue.tasks.dead", 2, reason="failed")
+    collector.wait_for_total("beatqueue.tasks.failed", 4)
+    collector.wait_for_total("beatqueue.tasks.dead", 3, reason="failed")
     collector.wait_for_total("beatqueue.tasks.dead", 1, reason="worker-lost", task_name="shop.crash")
     assert not any(secret in collector.raw.lower() for secret in (b"41112222", b"hunter2", b"sesame"))
 
