@@ -4,7 +4,7 @@ import sys
 import time
 from contextvars import ContextVar, Token
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from celery import signals, states
 from celery.app.task import Context as Request
@@ -19,6 +19,7 @@ from beatqueue.telemetry.errors import error_type, record_error
 from beatqueue.telemetry.labels import error_label, task_labels
 
 _PROCESS = names.operation("process")
+_FAIL = names.operation("settle") | {names.OPERATION_NAME: "fail"}
 
 
 class Run(NamedTuple):
@@ -34,6 +35,7 @@ class Run(NamedTuple):
 _under_way: ContextVar[Run | None] = ContextVar("beatqueue_run", default=None)
 # In a worker's main process, which is told only the id of a task whose child has died.
 _received: WeakValueDictionary[str, Any] = WeakValueDictionary()
+_reported: WeakSet[Any] = WeakSet()
 
 
 def connect() -> None:
@@ -51,7 +53,7 @@ def _begin(task: Any, task_id: str, **_: Any) -> None:
     request, span, token = task.request, None, None
     labels = task_labels(_destination(request), task.name)
     if tracer := instruments.own_tracer():
-        span, current = _start_span(tracer, task, request)
+        span, current = _start_span(tracer, _PROCESS, task, request)
         token = context.attach(current)
     _under_way.set(Run(task_id, time.perf_counter(), labels, span, token, _under_way.get()))
     if request.is_eager:
@@ -84,24 +86,30 @@ def _end(task: Any, task_id: str, state: str | None, retval: Any, **_: Any) -> N
 
 
 def _on_failure(sender: Any, task_id: str, exception: BaseException, **_: Any) -> None:
-    run = _under_way.get()
-    is_running_here = run is not None and run.task_id == task_id
-    request = sender.request if sender.request.id == task_id else _request_in_pool(task_id)
+    is_running_here = (run := _under_way.get()) is not None and run.task_id == task_id
+    request = sender.request if is_running_here else _request_that_was_lost(sender, task_id)
+    if request is None:
+        return
     if not request.is_eager:
         labels = task_labels(_destination(request), sender.name)
         instruments.failed.add(labels | {names.ERROR_TYPE: error_label(error_type(exception))})
-    # Its process is gone, and its span with it. Nobody else will show this in the trace.
+    # Its process is gone, and perhaps its span too. Nobody else will show this in the trace.
     if not is_running_here and instruments.tracer:
-        span, _current = _start_span(instruments.tracer, sender, request)
+        span, _current = _start_span(instruments.tracer, _FAIL, sender, request)
         _end_span(span, request, states.FAILURE, exception)
 
 
-def _request_in_pool(task_id: str) -> Any:
-    held = _received.get(task_id)
-    return Request(held.request_dict if held else {"id": task_id})
+def _request_that_was_lost(task: Any, task_id: str) -> Any:
+    """None the second time, as Celery signals a hard time limit twice."""
+    if (held := _received.get(task_id)) is None:
+        return task.request if task.request.id == task_id else Request(id=task_id)
+    if held in _reported:
+        return None
+    _reported.add(held)
+    return Request(held.request_dict)
 
 
-def _start_span(tracer: Tracer, task: Any, request: Any) -> tuple[Span, Context]:
+def _start_span(tracer: Tracer, operation: dict[str, str], task: Any, request: Any) -> tuple[Span, Context]:
     """Return it, and the context in which it is current."""
     destination, links = _destination(request), []
     if request.is_eager:
@@ -110,8 +118,8 @@ def _start_span(tracer: Tracer, task: Any, request: Any) -> tuple[Span, Context]
         parent = context_of(mapping(request.headers), Context())
         if (creation := trace.get_current_span(parent).get_span_context()).is_valid:
             links.append(Link(creation))
-    attributes: dict[str, Any] = _PROCESS | {
-        names.OLD_SYSTEM: _PROCESS[names.SYSTEM],
+    attributes: dict[str, Any] = operation | {
+        names.OLD_SYSTEM: operation[names.SYSTEM],
         names.DESTINATION: destination,
         names.TASK: task.name,
         names.MESSAGE_ID: str(request.id),
@@ -120,7 +128,9 @@ def _start_span(tracer: Tracer, task: Any, request: Any) -> tuple[Span, Context]
     }
     attributes[names.RETRIES] = request.retries if type(request.retries) is int else 0
     attributes[names.REDELIVERED] = _is_redelivered(request)
-    span = tracer.start_span(f"process {destination}".strip(), parent, SpanKind.CONSUMER, attributes, links)
+    name = f"{operation[names.OPERATION_NAME]} {destination}".strip()
+    kind = SpanKind.CONSUMER if operation is _PROCESS else SpanKind.CLIENT
+    span = tracer.start_span(name, parent, kind, attributes, links)
     return span, trace.set_span_in_context(span, parent)
 
 

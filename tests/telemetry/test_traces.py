@@ -130,12 +130,12 @@ def test_failures_show_in_the_trace_without_arguments_or_secrets(project, collec
         )
     """
     shop.run(project, source, collector.env)
-    [lost] = collector.wait_for_spans("process celery", "shop.crash")
+    [lost] = collector.wait_for_spans("fail celery", "shop.crash")
     assert (lineage(collector, lost)[0], lost["error.type"]) == (
         "request",
         "billiard.exceptions.WorkerLostError",
     )
-    [stuck] = collector.wait_for_spans("process celery", "shop.stuck")
+    [stuck] = collector.wait_for_spans("fail celery", "shop.stuck")
     assert (stuck.trace_id, stuck["error.type"]) == (lost.trace_id, "billiard.exceptions.TimeLimitExceeded")
     [declined] = collector.wait_for_spans("process celery", "shop.charge")
     assert declined.status.message == "ValueError: Declined *** of *** at redis://shop:***@bank"
@@ -240,3 +240,36 @@ def test_a_duplicate_is_no_error_and_a_replay_stays_in_its_trace(project, collec
     shop.run(project, "from beatqueue import Queues; Queues(app).replay('first')")
     runs = collector.wait_for_spans("process celery", at_least=2)
     assert [span.parent_span_id for span in runs] == [sends[0].span_id] * 2
+
+
+def test_async_tasks_side_by_side_keep_their_own_traces(project, collector):
+    source = """
+    import asyncio
+
+    @task
+    async def meet(number: int) -> None:
+        record("met", number)
+        while not (HERE / "go.gate").exists():
+            await asyncio.sleep(0.01)
+        await checked.adelay(number)
+    """
+    shop.write(project, source, fast=True)
+    project.worker(pool="beatqueue", concurrency=1, env=collector.env)
+    shop.run(project, "configure('web'); meet.delay_many([(1,), (2,), (3,)])", collector.env)
+    project.wait_for_records("met", 3)
+    project.open("go")
+    children = collector.wait_for_spans("process celery", "shop.checked", 3)
+    collector.wait_for_spans("process celery", "shop.meet", 3)
+    assert len({span.trace_id for span in children}) == 3
+    assert [len(lineage(collector, span)) for span in children] == [4] * 3
+
+
+def test_a_lost_child_of_the_pool_shows_in_the_trace_and_counts_once(project, collector):
+    shop.write(project)
+    worker = project.worker(pool="beatqueue", concurrency=1, env=collector.env)
+    shop.run(project, "configure('web'); crash.delay()", collector.env)
+    [lost] = collector.wait_for_spans("fail celery")
+    assert lineage(collector, lost) == ["send celery shop.crash", "fail celery shop.crash"]
+    collector.wait_for_total("beatqueue.queue.depth", 1, state="dead")
+    worker.stop()
+    assert collector.total("beatqueue.tasks.dead") == collector.total("beatqueue.tasks.failed") == 1
