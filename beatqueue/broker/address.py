@@ -1,22 +1,23 @@
 """Where the server is, and how to log in to it."""
 
+import pickle
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from beatqueue.broker.errors import ConfigurationError
 
 DEFAULT_PORT = 6379
+SENTINEL_PORT = 26379
 
-_PLAIN_SCHEMES = ("redis", "valkey")
-_TLS_SCHEMES = ("rediss", "valkeys")
+_PLAIN_SCHEMES = ("redis", "valkey", "sentinel", "rediscluster", "valkeycluster")
+_TLS_SCHEMES = ("rediss", "valkeys", "redisscluster", "valkeyscluster")
 _SOCKET_SCHEMES = ("unix", "socket")
-_UNSUPPORTED_SCHEMES = {"sentinel": "Sentinel", "rediscluster": "Cluster", "valkeycluster": "Cluster"}
-_TUNING_OPTIONS = ("client_name", "socket_keepalive", "socket_keepalive_options")
+_TUNING_OPTIONS = ("client_name", "socket_keepalive", "socket_keepalive_options", "socket_connect_timeout")
 _TLS_OPTIONS = (
     *("ssl_ca_certs", "ssl_ca_path", "ssl_ca_data", "ssl_certfile", "ssl_keyfile", "ssl_password"),
     *("ssl_cert_reqs", "ssl_check_hostname", "ssl_min_version", "ssl_ciphers"),
@@ -29,8 +30,17 @@ _TLS_WORDS: dict[str, dict[str, Any]] = {
 }
 
 
+class SentinelSettings(NamedTuple):
+    master_name: str
+    # How to log in to a sentinel. Its host and port are not used.
+    login: Address
+    min_other_sentinels: int = 0
+
+
 @dataclass(frozen=True)
 class Address:
+    """With `sentinel`, the hosts and ports are the sentinels', and the rest is for the primary."""
+
     host: str = "localhost"
     port: int = DEFAULT_PORT
     socket_path: str | None = None
@@ -40,6 +50,47 @@ class Address:
     credential_provider: Any = field(default=None, repr=False)
     tls: Mapping[str, Any] | None = field(default=None, repr=False)
     tuning: Mapping[str, Any] = field(default_factory=dict)
+    # The hosts and ports of the URLs after the first.
+    alternates: tuple[tuple[str, int], ...] = ()
+    sentinel: SentinelSettings | None = None
+    is_sentinel: bool = False
+
+    @property
+    def places(self) -> tuple[tuple[str, int], ...]:
+        return (self.host, self.port), *self.alternates
+
+    def at(self, host: str, port: int) -> Self:
+        """One server, with this login."""
+        return replace(self, host=host, port=port, socket_path=None, alternates=(), sentinel=None)
+
+    def updated_from_urls(self, urls: Sequence[str], transport_options: Mapping[str, Any]) -> Self:
+        """For `url1;url2`: sentinels, nodes of one cluster, or a primary and its replicas."""
+        urls = [url.strip() for url in urls if url.strip()]
+        kinds = {url.lower().startswith("sentinel://") for url in urls}
+        if len(kinds) > 1:
+            raise ConfigurationError("Either all of the broker's URLs must start with sentinel://, or none.")
+        base = replace(self, port=SENTINEL_PORT) if True in kinds and self.port == DEFAULT_PORT else self
+        first = base.updated_from_url(urls[0])
+        places = {(first.host, first.port): None}
+        for url in urls[1:]:
+            if "://" not in url:
+                raise ConfigurationError(
+                    "Each part of a broker URL between semicolons must be a whole URL. "
+                    "If the password holds a semicolon, write that as %3B."
+                )
+            other = replace(first, port=SENTINEL_PORT if True in kinds else DEFAULT_PORT).updated_from_url(
+                url
+            )
+            if other == first:
+                continue
+            if first.socket_path or replace(other, host=first.host, port=first.port) != first:
+                raise ConfigurationError(
+                    "The broker's URLs may differ only in host and port, as they lead to the same data. "
+                    "Give the login, database and TLS options in the first."
+                )
+            places[other.host, other.port] = None
+        sentinel = _sentinel_settings(urls[0], transport_options) if True in kinds else None
+        return replace(first, alternates=tuple(places)[1:], sentinel=sentinel)
 
     def updated_from_url(self, url: str) -> Self:
         """What the URL says wins over what this address holds. A URL never turns TLS off."""
@@ -71,34 +122,45 @@ class Address:
 
     def tuned_by(self, transport_options: Mapping[str, Any]) -> Self:
         given = {name: transport_options.get(name) for name in _TUNING_OPTIONS}
+        if (seconds := given["socket_connect_timeout"]) is not None:
+            given["socket_connect_timeout"] = _number("socket_connect_timeout", seconds)
         return replace(self, tuning={name: value for name, value in given.items() if value is not None})
 
     def url(self, password: str | None = "**") -> str:
-        """The URL as stock writes it, with `password` in place of a real one."""
+        """The first URL as stock writes it, with `password` in place of a real one."""
         secret = f":{password}" if self.password else ""
         login = quote(self.username or "", safe="") + secret
         login += "@" if login else ""
         if self.socket_path:
             return f"redis+socket://{login}{quote(self.socket_path)}?virtual_host={self.db}"
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'redis' if self.tls is None else 'rediss'}://{login}{host}:{self.port}/{self.db}"
+        scheme = "redis" if self.tls is None else "rediss"
+        scheme = "sentinel" if self.sentinel or self.is_sentinel else scheme
+        return f"{scheme}://{login}{host}:{self.port}/{self.db}"
+
+    def bare_urls(self) -> list[str]:
+        """All of the URLs, with no login."""
+        bare = replace(self, username=None, password=None)
+        return [replace(bare, host=host, port=port).url() for host, port in self.places]
 
     def __str__(self) -> str:
-        return self.url()
+        return ";".join([self.url(), *self.bare_urls()[1:]])
 
     def __getstate__(self) -> dict[str, Any]:
         """The keeper makes its own provider, as one that is in use may hold threads or sockets."""
-        return {name: value for name, value in vars(self).items() if name != "provider"}
+        state = dict(vars(self))
+        try:
+            pickle.dumps(provider := self.credential_provider)
+        except Exception:
+            state["credential_provider"] = f"{type(provider).__module__}:{type(provider).__qualname__}"
+        return state
 
-    @cached_property
+    @property
     def provider(self) -> Any:
         """The credential provider, which a URL gives by its import path."""
         if not isinstance(self.credential_provider, str):
             return self.credential_provider
-        try:
-            return resolve_name(self.credential_provider)()
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ConfigurationError(f"The broker's credential_provider cannot be loaded: {error}") from None
+        return _load_provider(self.credential_provider)
 
     def credentials(self) -> tuple[str, ...]:
         """The arguments of AUTH, if it is needed."""
@@ -107,6 +169,48 @@ class Address:
         if self.username:
             return self.username, self.password or ""
         return (self.password,) if self.password else ()
+
+
+@cache
+def _load_provider(path: str) -> Any:
+    try:
+        return resolve_name(path)()
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise ConfigurationError(f"The broker's credential_provider cannot be loaded: {error}") from None
+
+
+def _sentinel_settings(url: str, options: Mapping[str, Any]) -> SentinelSettings:
+    name = options.get("master_name") or dict(parse_qsl(urlsplit(url).query)).get("master_name")
+    if not name:
+        raise ConfigurationError(
+            "A sentinel:// broker URL needs the name of the primary that the sentinels watch: "
+            "set broker_transport_options = {'master_name': 'mymaster'}."
+        )
+    given = options.get("sentinel_kwargs") or {}
+    if not isinstance(given, Mapping):
+        raise ConfigurationError("broker_transport_options['sentinel_kwargs'] must be a dict.")
+    tls = tls_arguments({key: value for key, value in given.items() if key.startswith("ssl_")})
+    wants_tls = _TLS_WORDS["ssl_check_hostname"].get(str(given.get("ssl")).strip().lower(), bool(tls))
+    login = Address(
+        username=given.get("username"),
+        password=given.get("password"),
+        credential_provider=given.get("credential_provider"),
+        tls=tls if wants_tls else None,
+        is_sentinel=True,
+    )
+    others = _number("min_other_sentinels", options.get("min_other_sentinels") or 0)
+    return SentinelSettings(str(name).strip(), login.tuned_by(given), int(others))
+
+
+def _number(name: str, given: Any) -> float:
+    try:
+        if 0 <= (number := float(given)) < float("inf"):
+            return number
+    except TypeError, ValueError:
+        pass
+    raise ConfigurationError(
+        f"broker_transport_options[{name!r}] is {given!r}. It must be a number, 0 or more."
+    )
 
 
 def database_number(given: object) -> int:
@@ -138,13 +242,8 @@ def tls_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_scheme(scheme: str) -> None:
-    if scheme in _UNSUPPORTED_SCHEMES:
-        raise ConfigurationError(
-            f"beatqueue does not support {_UNSUPPORTED_SCHEMES[scheme]} ({scheme}://) yet. "
-            "Give it the redis:// URL of one primary, or remove broker_transport."
-        )
     if scheme not in _PLAIN_SCHEMES + _TLS_SCHEMES + _SOCKET_SCHEMES:
         raise ConfigurationError(
             f"beatqueue cannot use a broker URL that starts with {scheme}://. "
-            "Use redis://, rediss://, valkey://, valkeys:// or unix://."
+            "Use redis://, rediss://, valkey://, valkeys://, sentinel:// or unix://."
         )

@@ -8,6 +8,7 @@ import msgspec
 
 from beatqueue.broker.delays import waiting_lanes
 from beatqueue.broker.keys import Lane
+from beatqueue.broker.partitions import lanes_of, partitions_of
 from beatqueue.broker.server import Server, microseconds
 
 
@@ -23,7 +24,16 @@ def declare_queue(server: Server, queue: str, lasting: bool, expires_seconds: fl
     keys = server.keys
     sets = [keys.queues] if lasting and expires_seconds is None else []
     lists = [keys.ready(lane) for lane in keys.lanes(queue)]
-    return _declare(server, queue, sets, lists, expires_seconds, {"queue": queue, "suffixes": keys.suffixes})
+    entry = {"queue": queue, "suffixes": keys.suffixes}
+    shards = (
+        server.shard_of(Lane(queue, "", number)) for number in partitions_of(server, queue, fresh=False)
+    )
+    return sum(_declare(shard, queue, sets, lists, expires_seconds, entry) for shard in shards)
+
+
+def forget_queue(server: Server, queue: str) -> None:
+    for lane in lanes_of(server, [queue], [""]):
+        server.shard_of(lane).call("SREM", server.keys.queues, queue)
 
 
 def bind(server: Server, exchange: str, binding: Binding, expires_seconds: float | None) -> None:
@@ -65,9 +75,12 @@ def route(bindings: Iterable[Binding], routing_key: str) -> set[str]:
 
 def purge(server: Server, queue: str) -> int:
     """Delete its ready and delayed messages, and return how many there were."""
-    lanes = {*server.keys.lanes(queue), *(lane for lane in waiting_lanes(server) if lane.queue == queue)}
-    keys = [key for lane in lanes for key in server.keys.for_lane(lane)]
-    return int(server.run("purge", [server.keys.due, *keys], [str(lane) for lane in lanes]))
+    purged = 0
+    for shard, lanes in server.by_shard(lanes_of(server, [queue]), lambda lane: lane).items():
+        lanes = list({*lanes, *(lane for lane in waiting_lanes(shard) if lane.queue == queue)})
+        keys = [key for lane in lanes for key in shard.keys.for_lane(lane)]
+        purged += shard.run("purge", [shard.keys.due, *keys], [str(lane) for lane in lanes])
+    return purged
 
 
 def expire(server: Server, entry: bytes) -> None:

@@ -10,8 +10,9 @@ import msgspec
 
 from beatqueue.broker.bindings import read_bindings, route
 from beatqueue.broker.envelope import Summary, summarize
-from beatqueue.broker.keys import Lane
+from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.paging import read_matching, run_paged
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import Server
 
 LANES_PER_CALL = 100
@@ -25,20 +26,26 @@ class Measure(NamedTuple):
 
 
 def measure(server: Server, lanes: Iterable[Lane]) -> Iterator[tuple[Lane, Measure]]:
-    for page in batched(lanes, LANES_PER_CALL, strict=False):
-        replies = server.run("measure", [key for lane in page for key in server.keys.for_lane(lane)], None)
-        for lane, (ready, delayed, *front) in zip(page, replies, strict=True):
-            yield lane, Measure(ready, delayed, [summarize(message) for message in front])
+    for shard, some in server.by_shard(lanes, lambda lane: lane).items():
+        for page in batched(some, LANES_PER_CALL, strict=False):
+            replies = shard.run("measure", [key for lane in page for key in shard.keys.for_lane(lane)], None)
+            for lane, (ready, delayed, *front) in zip(page, replies, strict=True):
+                yield lane, Measure(ready, delayed, [summarize(message) for message in front])
+
+
+def count_ready(server: Server, queues: Iterable[str], notices: bool = False) -> int:
+    lanes = lanes_of(server, queues, (NOTICES,) * notices + server.keys.suffixes)
+    return sum(server.shard_of(lane).call("LLEN", server.keys.ready(lane)) for lane in lanes)
 
 
 def declared_queues(server: Server) -> set[str]:
     """Those that were declared through beatqueue."""
-    return {name.decode() for name in server.call("SMEMBERS", server.keys.queues)}
+    return {name.decode() for shard in server.shards for name in shard.call("SMEMBERS", server.keys.queues)}
 
 
 def exchanges(server: Server) -> set[str]:
     """Those with bindings. Stock keeps no list of them, so this walks every key of the database."""
-    start = server.keys.bindings("")
+    start = server.shards[0].tagged(server.keys.bindings(""))
     pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", start) + "*"
     return {
         key.decode().removeprefix(start) for page in read_matching(server, pattern, "SCAN") for key in page
@@ -47,6 +54,7 @@ def exchanges(server: Server) -> set[str]:
 
 def holds_tasks(server: Server, queue: str) -> bool:
     """Whether a list of this name has a task at its front, as an application's own list would not."""
+    server = server.shard_of(Lane(queue))
     lists = (server.keys.ready(lane) for lane in server.keys.lanes(queue))
     return any(
         server.call("TYPE", key) == b"list" and summarize(server.call("LINDEX", key, -1) or b"").task

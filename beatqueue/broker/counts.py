@@ -25,7 +25,7 @@ def add(server: Server, counts: Mapping[tuple[End, str], int]) -> None:
     minute = int(time.time() // 60)
     fields = {f"{end}:{queue}": number for (end, queue), number in counts.items()}
     keys = (server.keys.counts, server.keys.counts_of_minute(minute % MINUTES_KEPT))
-    server.run("count", keys, {"minute": minute, "counts": fields})
+    server.whole.run("count", keys, {"minute": minute, "counts": fields})
 
 
 def read_totals(server: Server) -> Counts:

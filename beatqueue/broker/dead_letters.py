@@ -54,6 +54,10 @@ class Box(NamedTuple):
     queue: str
     # From `Keep.policy`, if the box is one task's own.
     policy: str = ""
+    partition: int = 0
+
+    def lane(self, suffix: str = "") -> Lane:
+        return Lane(self.queue, suffix, self.partition)
 
     def __str__(self) -> str:
         return f"{self.reason}{self.policy}:{self.queue}"
@@ -108,7 +112,8 @@ def bury(
 ) -> bool:
     """Return whether the lease was still held."""
     lane, keys = lane_of(token), leases.server.keys
-    box = Box(death.reason, lane.queue, death.keep.policy(summary.task or "") if death.keep else "")
+    policy = death.keep.policy(summary.task or "") if death.keep else ""
+    box = Box(death.reason, lane.queue, policy, lane.partition)
     error = _storable(death.error[:MAX_ERROR_CHARACTERS])
     traceback = _storable(death.traceback[-MAX_TRACEBACK_CHARACTERS:])
     cover = Cover(lane.suffix, summary.task_id, summary.task, worker, error, traceback)
@@ -122,8 +127,8 @@ def bury(
         request["mark"] = if_mark
     if death.notify and summary.task_id and lane.suffix != NOTICES:
         request["notice"] = str(Stamp(dead=death.reason))
-    names = (*leases.keys, *keys.for_box(str(box)), *keys.for_lane(Lane(lane.queue, NOTICES)))
-    trimmed = leases.server.run("bury", names, request, msgspec.json.encode(cover))
+    names = (*leases.keys, *keys.for_box(str(box)), *keys.for_lane(box.lane(NOTICES)))
+    trimmed = leases.server.shard_of(lane).run("bury", names, request, msgspec.json.encode(cover))
     if trimmed is None:
         return False
     if death.reason == COMPLETED:
@@ -145,48 +150,52 @@ def bury(
 
 def withdraw(leases: Leases, tokens: Sequence[str]) -> int:
     """Take back the `worker-lost` letters of tasks that turned out to finish. Return how many there were."""
-    by_queue = defaultdict(list)
+    by_box = defaultdict(list)
     for token in tokens:
-        by_queue[lane_of(token).queue].append(_letter_id(leases, token))
+        lane = lane_of(token)
+        by_box[Box(Reason.WORKER_LOST, lane.queue, "", lane.partition)].append(_letter_id(leases, token))
     extra = {"notice": str(Stamp(dead=Reason.WORKER_LOST))}
-    return sum(
-        _exhume(leases.server, Box(Reason.WORKER_LOST, queue), Lane(queue, NOTICES), ids, extra)
-        for queue, ids in by_queue.items()
-    )
+    return sum(_exhume(leases.server, box, box.lane(NOTICES), ids, extra) for box, ids in by_box.items())
 
 
 def delete(server: Server, box: Box, ids: Sequence[str]) -> int:
-    return _exhume(server, box, Lane(box.queue), ids, {})
+    return _exhume(server, box, box.lane(), ids, {})
 
 
 def trim_all(server: Server) -> None:
     for box in boxes(server) + boxes(server, completed=True):
-        while trimmed := server.run(
+        while trimmed := server.shard_of(box.lane()).run(
             "trim", server.keys.for_box(str(box)), {"box": str(box), "bounds": box.bounds}
         ):
             _report_trim(server, box, trimmed)
 
 
 def boxes(server: Server, completed: bool = False) -> list[Box]:
-    found = map(_parse_box, server.call("HKEYS", server.keys.dead_bytes))
+    found = (
+        _parse_box(shard, name)
+        for shard in server.shards
+        for name in shard.call("HKEYS", shard.keys.dead_bytes)
+    )
     return [box for box in found if (box.reason == COMPLETED) == completed]
 
 
 def count_letters(server: Server, box: Box) -> int:
-    return int(server.call("ZCARD", server.keys.dead_index(str(box))))
+    return int(server.shard_of(box.lane()).call("ZCARD", server.keys.dead_index(str(box))))
 
 
 def count_trimmed(server: Server) -> Counter[str]:
     """By queue: the letters that the bounds have dropped."""
     by_queue: Counter[str] = Counter()
-    for name, count in pairs(server.call("HGETALL", server.keys.dead_trimmed)):
-        if (box := _parse_box(name)).reason != COMPLETED:
-            by_queue[box.queue] += int(count)
+    for shard in server.shards:
+        for name, count in pairs(shard.call("HGETALL", shard.keys.dead_trimmed)):
+            if (box := _parse_box(shard, name)).reason != COMPLETED:
+                by_queue[box.queue] += int(count)
     return by_queue
 
 
 def read_letters(server: Server, box: Box) -> Iterator[Letter]:
     """Newest first, and only those that were there at the start."""
+    server = server.shard_of(box.lane())
     index = server.call("ZRANGE", server.keys.dead_index(str(box)), 0, -1, "REV", "WITHSCORES")
     for page in batched(pairs(index), SCAN_PAGE, strict=False):
         covers = server.call("HMGET", server.keys.dead_letters(str(box)), *(name for name, _ in page))
@@ -196,23 +205,24 @@ def read_letters(server: Server, box: Box) -> Iterator[Letter]:
 
 
 def read_message(server: Server, box: Box, letter_id: str) -> bytes | None:
+    server = server.shard_of(box.lane())
     message: bytes | None = server.call("HGET", server.keys.dead_letters(str(box)), f"{letter_id}:message")
     return message
 
 
 def _exhume(server: Server, box: Box, lane: Lane, ids: Sequence[str], extra: dict[str, Any]) -> int:
     keys = (*server.keys.for_box(str(box)), *server.keys.for_lane(lane))
-    return int(server.run("exhume", keys, {"box": str(box), "ids": ids, **extra}))
+    return int(server.shard_of(lane).run("exhume", keys, {"box": str(box), "ids": ids, **extra}))
 
 
 def _letter_id(leases: Leases, token: str) -> str:
     return f"{leases.holder}-{serial_of(token)}"
 
 
-def _parse_box(name: bytes) -> Box:
+def _parse_box(shard: Server, name: bytes) -> Box:
     kind, queue = name.decode().split(":", 1)
     reason, space, policy = kind.partition(" ")
-    return Box(reason, queue, space + policy)
+    return Box(reason, queue, space + policy, shard.partition_here(queue))
 
 
 def _storable(text: str) -> str:
@@ -229,7 +239,7 @@ def _report_trim(server: Server, box: Box, trimmed: int) -> None:
             "%d days, %d letters or %d MiB are kept.",
             box.reason,
             box.queue,
-            int(server.call("HGET", server.keys.dead_trimmed, str(box)) or trimmed),
+            int(server.shard_of(box.lane()).call("HGET", server.keys.dead_trimmed, str(box)) or trimmed),
             KEEP_DAYS,
             KEEP_COUNT,
             KEEP_BYTES // 2**20,

@@ -22,7 +22,7 @@ class Delayed(NamedTuple):
 def promote(server: Server, lane: Lane, due_or_not: bool = False) -> int:
     """Move one batch to the lane's list, and return its size."""
     keys = (server.keys.due, *server.keys.for_lane(lane))
-    return int(server.run("promote", keys, {"lane": str(lane), "all": due_or_not}))
+    return int(server.shard_of(lane).run("promote", keys, {"lane": str(lane), "all": due_or_not}))
 
 
 def hasten(server: Server, lane: Lane, entries: Sequence[str], revoked: bool = False) -> int:
@@ -30,20 +30,22 @@ def hasten(server: Server, lane: Lane, entries: Sequence[str], revoked: bool = F
     keys = (server.keys.due, server.keys.locks, *server.keys.for_lane(lane))
     request = {"lane": str(lane), "stamp": str(Stamp(early=True, revoked=revoked)), "revoked": revoked}
     pages = batched(entries, SCAN_PAGE, strict=False)
-    return sum(server.run("hasten", keys, request | {"entries": page}) for page in pages)
+    return sum(server.shard_of(lane).run("hasten", keys, request | {"entries": page}) for page in pages)
 
 
 def waiting_lanes(server: Server) -> list[Lane]:
     """The lanes that have delayed tasks."""
-    lanes = (Lane.parse(name.decode()) for name in server.call("ZRANGE", server.keys.due, 0, -1))
+    names = (name for shard in server.shards for name in shard.call("ZRANGE", shard.keys.due, 0, -1))
+    lanes = (Lane.parse(name.decode()) for name in names)
     return [lane for lane in lanes if lane.suffix != NOTICES]
 
 
 def count_delayed(server: Server, lane: Lane) -> int:
-    return int(server.call("ZCARD", server.keys.delayed(lane)))
+    return int(server.shard_of(lane).call("ZCARD", server.keys.delayed(lane)))
 
 
 def find_delayed(server: Server, lane: Lane, entry: str) -> Delayed | None:
+    server = server.shard_of(lane)
     due = server.call("ZSCORE", server.keys.delayed(lane), entry)
     message = due and server.call("HGET", server.keys.parked(lane), entry)
     return Delayed(int(float(due)), lane, entry, message) if message else None
@@ -51,7 +53,7 @@ def find_delayed(server: Server, lane: Lane, entry: str) -> Delayed | None:
 
 def read_delayed(server: Server, lanes: Sequence[Lane]) -> Iterator[Delayed]:
     """Soonest first."""
-    return heapq.merge(*(_read_lane(server, lane) for lane in lanes))
+    return heapq.merge(*(_read_lane(server.shard_of(lane), lane) for lane in lanes))
 
 
 def _read_lane(server: Server, lane: Lane) -> Iterator[Delayed]:

@@ -23,7 +23,8 @@ class Facts(NamedTuple):
 
     def __str__(self) -> str:
         aof = {True: "on", False: "off", None: "not reported"}[self.aof]
-        return f"{self.product} {self.version}, maxmemory-policy {self.policy or 'not reported'}, AOF {aof}"
+        kind = f"{self.product} {self.version}{' Cluster' if self.cluster else ''}"
+        return f"{kind}, maxmemory-policy {self.policy or 'not reported'}, AOF {aof}"
 
 
 class Flaw(NamedTuple):
@@ -36,7 +37,20 @@ class Flaw(NamedTuple):
 
 
 def read_facts(server: Server) -> Facts | None:
-    """None if the server will not say."""
+    """None if the server will not say. On Cluster, those of the primary that is worst off."""
+    if len(server.shards) == 1:
+        return _read_facts(server)
+    server.call("PING")
+    return max((_read_facts(shards[0]) for shards in server.by_node().values()), key=_gravity)
+
+
+def _gravity(facts: Facts | None) -> tuple[float, ...]:
+    flaws = find_flaws(facts)
+    fullness = facts.used_bytes / facts.limit_bytes if facts and facts.limit_bytes else 0
+    return bool(facts and find_blocker(facts)), any(flaw.evicts_tasks for flaw in flaws), len(flaws), fullness
+
+
+def _read_facts(server: Server) -> Facts | None:
     try:
         text = server.call("INFO").decode(errors="replace")
     except Unavailable:
@@ -60,8 +74,6 @@ def find_blocker(facts: Facts) -> Flaw | None:
     version = tuple(int(part) for part in facts.version.split(".")[:2] if part.isdecimal())
     if version and version < OLDEST_VERSION:
         return Flaw(f"{facts.product} {facts.version} is too old.", "Upgrade to Valkey 7.2+ or Redis 7.0+.")
-    if facts.cluster:
-        return Flaw("beatqueue does not support Cluster yet.", "Use a server with cluster mode off.")
     return None
 
 

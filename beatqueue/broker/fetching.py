@@ -1,13 +1,16 @@
 """The consumer's round trip: acknowledge, mark and fetch, in one script."""
 
+import math
 import secrets
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from beatqueue.broker.errors import ConfigurationError
 from beatqueue.broker.keys import NOTICES, Keys, Lane
-from beatqueue.broker.leases import Leases, Move, Profile, serial_of
+from beatqueue.broker.leases import Leases, Move, Profile, lane_of, serial_of
 from beatqueue.broker.link import Link
+from beatqueue.broker.rounds import Round, places_by_shard
 from beatqueue.broker.script import load_script
 from beatqueue.broker.server import MICROSECONDS, Server, microseconds, pairs
 
@@ -21,13 +24,14 @@ class Sources:
 
     def __init__(self, keys: Keys, queues: Sequence[str], notices: bool = False) -> None:
         self.queues = tuple(queues)
+        self.notices = notices
         self.suffixes = ((NOTICES,) if notices else ()) + keys.suffixes
         if len(queues) * len(self.suffixes) > MAX_LISTS:
             most = MAX_LISTS // len(self.suffixes)
             raise ConfigurationError(f"One consumer can read {most} queues at most. Split them with -Q.")
-        self.markers = [keys.wake(queue) for queue in queues]
+        markers = [keys.wake(queue) for queue in queues]
         lists = [keys.ready(Lane(queue, suffix)) for suffix in self.suffixes for queue in queues]
-        self.keys = (keys.control, keys.due, keys.locks, *self.markers, *lists)
+        self.keys = (keys.control, keys.due, keys.locks, *markers, *lists)
 
 
 class Fetched(NamedTuple):
@@ -47,12 +51,26 @@ class Haul(NamedTuple):
     # Lanes of any queue with a delayed message due soon, and the seconds until then.
     coming: list[tuple[Lane, float]]
     limited_queues: list[str]
+    # Whether another idle consumer is polling all of these queues.
+    is_covered: bool = False
+    # For a visit to a shard: the position of its first list that still has messages, or -1.
+    first_with_messages: int = -1
+
+
+NO_HAUL = Haul([], 0, [], 0, [], [], True)
+
+# Takes a shard, its lists, how many messages to fetch, how many were fetched before, and more of the request.
+type _Visit = Callable[[Server, Sources, int, int, dict[str, Any]], Haul]
 
 
 def pop(server: Server, sources: Sources) -> Haul:
     """Take one message with no lease, for a consumer that does not acknowledge."""
-    request = {"count": 1, "serial": 0, "queues": sources.queues, "suffixes": sources.suffixes}
-    return _haul(server.run("fetch", (*server.keys.for_holder(""), *sources.keys), request), 0)
+
+    def visit(shard: Server, sources: Sources, count: int, _: int, extra: dict[str, Any]) -> Haul:
+        request = {"count": count, "serial": 0, "queues": sources.queues, "suffixes": sources.suffixes}
+        return _haul(shard.run("fetch", (*shard.keys.for_holder(""), *sources.keys), request | extra), 0)
+
+    return visit(server, sources, 1, 0, {}) if len(server.shards) == 1 else _tour(server, sources, 1, visit)
 
 
 class Holder:
@@ -68,10 +86,15 @@ class Holder:
         self._has_started = has_started
         self._keys = self.leases.keys
         self._next_serial = 1
+        self._joined: set[Server] = set()
+        self._latest_revokes: dict[Server, int] = {}
 
     def enlist(self, profile: Profile | None = None) -> None:
         self.profile = profile or self.profile
-        self.leases.enlist(self.profile)
+        server = self.leases.server
+        if len(server.shards) > 1:
+            self._joined.update(places_by_shard(server, self.profile.queues))
+        self.leases.enlist(self.profile, self._joined)
 
     def fetch(
         self,
@@ -84,7 +107,7 @@ class Holder:
         mark: str = "",
     ) -> Haul:
         """Lease up to `count` messages, and give the first `mark_count` of them `mark`."""
-        keys = self._keys + sources.keys
+        server = self.leases.server
         request: dict[str, Any] = {
             "holder": self.leases.holder,
             "lease": microseconds(self.profile.lease_seconds),
@@ -94,39 +117,114 @@ class Holder:
             "count": count,
             "mark_count": mark_count,
             "mark": mark,
-            "queues": sources.queues,
-            "suffixes": sources.suffixes,
         }
+        if len(server.shards) > 1:
+            return self._fetch_from_shards(sources, request)
+        haul, held = self._exchange(server, sources, request)
+        if held != len(self.tokens):
+            self._reconcile(self.leases, self.tokens.copy())
+        return haul
+
+    def _fetch_from_shards(self, sources: Sources, whole: dict[str, Any]) -> Haul:
+        server = self.leases.server
+        acks, unmarks, marks = (
+            server.by_shard(whole[name], lane_of) for name in ("acks", "unmarks", "marks")
+        )
+
+        def visit(shard: Server, sources: Sources, count: int, before: int, extra: dict[str, Any]) -> Haul:
+            extra |= {"acks": acks.pop(shard, ()), "unmarks": unmarks.pop(shard, ()), "count": count}
+            extra["marks"] = {token: whole["marks"][token] for token in marks.pop(shard, ())}
+            extra["mark_count"] = max(whole["mark_count"] - before, 0)
+            haul, held = self._exchange(shard, sources, whole | extra)
+            self._latest_revokes[shard] = haul.latest_revoke
+            if held != len(known := self._tokens_on(shard)):
+                self._reconcile(Leases(shard, self.leases.holder), known)
+            return haul
+
+        haul = _tour(server, sources, whole["count"], visit)
+        for shard in {*acks, *unmarks, *marks}:
+            haul = _joined(haul, visit(shard, Sources(server.keys, ()), 0, 0, {})._replace(is_covered=True))
+        return haul._replace(latest_revoke=max(self._latest_revokes.values(), default=0))
+
+    def _tokens_on(self, shard: Server) -> set[str]:
+        by_lane = defaultdict(list)
+        for token in self.tokens.copy():
+            by_lane[token.partition(" ")[2]].append(token)
+        shard_of = self.leases.server.shard_of
+        return {
+            token for lane, some in by_lane.items() if shard_of(Lane.parse(lane)) is shard for token in some
+        }
+
+    def _exchange(self, shard: Server, sources: Sources, request: dict[str, Any]) -> tuple[Haul, int]:
+        """Also returns how many leases the shard now holds."""
+        keys = self._keys + sources.keys
+        request["queues"], request["suffixes"] = sources.queues, sources.suffixes
 
         def attempt(link: Link) -> Any:
             # A try whose reply was lost may have used its serials.
             request["serial"] = self._next_serial
-            self._next_serial += count
-            return link.evaluate(load_script("fetch"), keys, request)
+            self._next_serial += request["count"]
+            reply = link.evaluate(load_script("fetch"), keys, request)
+            # A failover that forgot a mark would let an early-ack task start twice.
+            if shard.replicas and len(reply) > 1 and (reply[5] or request["marks"]):
+                shard.replicas.prefer(link)
+            return reply
 
-        while len(reply := self.leases.server.borrow(attempt)) == 1:
+        while len(reply := shard.borrow(attempt)) == 1:
+            self._joined.add(shard)
             self.enlist()
         haul = _haul(reply, request["serial"])
         self._next_serial = request["serial"] + len(haul.fetched)
-        self.tokens.difference_update(acks, haul.not_held)
+        self.tokens.difference_update(request["acks"], haul.not_held)
         self.tokens.update([item.token for item in haul.fetched])
-        if reply[1] != len(self.tokens):
-            self._reconcile()
-        return haul
+        return haul, reply[1]
 
-    def _reconcile(self) -> None:
+    def _reconcile(self, leases: Leases, known: set[str]) -> None:
         """Agree with the server again, after a lost reply, a reaping or a loss of data."""
-        known = self.tokens.copy()
-        held = self.leases.tokens()
+        held = leases.tokens()
         self.tokens.difference_update(known.difference(held))
         strays = [token for token in held if token not in known]
         # A server that lost its last writes holds again what has already run.
-        self.leases.ack(token for token in strays if self._has_started(serial_of(token)))
-        self.leases.requeue([Move(token) for token in strays])
+        leases.ack(token for token in strays if self._has_started(serial_of(token)))
+        leases.requeue([Move(token) for token in strays])
+
+
+def _tour(server: Server, sources: Sources, count: int, visit: _Visit) -> Haul:
+    """Fetch from the shards of a cluster as if they were one server."""
+    total = NO_HAUL
+    if not count:
+        return total
+    stops = Round(server, sources.queues, sources.suffixes, sources.notices)
+    for _ in range(2):
+        for stop in stops:
+            here = Sources(server.keys, [lane.queue for lane in stop.lanes], sources.notices)
+            extra = {"partitions": [lane.partition for lane in stop.lanes], "reach": stop.reach}
+            haul = visit(stop.shard, here, count - len(total.fetched), len(total.fetched), extra)
+            due_in = min((wait for lane, wait in haul.coming if lane.queue in here.queues), default=math.inf)
+            stops.report(stop, haul.first_with_messages, due_in)
+            total = _joined(total, haul)
+            if len(total.fetched) == count or (haul.fetched and haul.limited_queues):
+                break
+        if total.fetched:
+            return total._replace(is_covered=False)
+        stops.doubt()
+    return total
+
+
+def _joined(first: Haul, second: Haul) -> Haul:
+    return Haul(
+        first.fetched + second.fetched,
+        first.acked + second.acked,
+        first.not_held + second.not_held,
+        max(first.latest_revoke, second.latest_revoke),
+        first.coming + second.coming,
+        first.limited_queues + second.limited_queues,
+        first.is_covered and second.is_covered,
+    )
 
 
 def _haul(reply: list[Any], serial: int) -> Haul:
-    acked, _, latest_revoke, not_held, coming, lists, limited = reply
+    acked, _, latest_revoke, not_held, coming, lists, limited, is_covered, first_with_messages = reply
     fetched = []
     for name, messages in pairs(lists):
         lane = Lane.parse(name := name.decode())
@@ -140,4 +238,6 @@ def _haul(reply: list[Any], serial: int) -> Haul:
         latest_revoke,
         coming and [(Lane.parse(lane.decode()), wait / MICROSECONDS) for lane, wait in pairs(coming)],
         limited and [queue.decode() for queue in limited],
+        is_covered == 1,
+        first_with_messages,
     )

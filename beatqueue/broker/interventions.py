@@ -11,7 +11,9 @@ from beatqueue.broker.server import Server
 
 
 def set_paused(server: Server, queue: str, paused: bool) -> None:
-    server.run("pause", [server.keys.control], {"queue": queue, "paused": paused})
+    # On every shard, as the queue may yet get more partitions.
+    for shard in server.shards:
+        shard.run("pause", [server.keys.control], {"queue": queue, "paused": paused})
 
 
 def replay(server: Server, box: Box, suffix: str, messages: Mapping[str, bytes]) -> int:
@@ -19,11 +21,11 @@ def replay(server: Server, box: Box, suffix: str, messages: Mapping[str, bytes])
     keys = server.keys
     names = (
         *keys.for_box(str(box)),
-        *keys.for_lane(Lane(box.queue, suffix)),
-        keys.ready(Lane(box.queue, NOTICES)),
+        *keys.for_lane(box.lane(suffix)),
+        keys.ready(box.lane(NOTICES)),
     )
     request = {"box": str(box), "ids": list(messages), "notice": str(Stamp(dead=box.reason))}
-    return int(server.run("replay", names, request, *messages.values()))
+    return int(server.shard_of(box.lane()).run("replay", names, request, *messages.values()))
 
 
 def release(server: Server, lane: Lane, replacements: Sequence[tuple[Delayed, bytes]], revoked: bool) -> int:
@@ -34,8 +36,8 @@ def release(server: Server, lane: Lane, replacements: Sequence[tuple[Delayed, by
     stamp = Stamp(early=True, revoked=revoked)
     request = {"lane": str(lane), "stamp": str(stamp), "revoked": revoked, "entries": entries}
     keys = (server.keys.due, server.keys.locks, *server.keys.for_lane(lane))
-    return int(server.run("release", keys, request, *(new for _, new in replacements)))
+    return int(server.shard_of(lane).run("release", keys, request, *(new for _, new in replacements)))
 
 
 def swap(server: Server, lane: Lane, index: int, old: bytes, new: bytes) -> bool:
-    return bool(server.run("swap", [server.keys.ready(lane)], {"index": index}, old, new))
+    return bool(server.shard_of(lane).run("swap", [server.keys.ready(lane)], {"index": index}, old, new))

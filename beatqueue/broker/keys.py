@@ -1,4 +1,7 @@
-"""The name and type of every key. All of them start with `global_keyprefix`."""
+"""The name and type of every key. All of them start with `global_keyprefix`.
+
+On Cluster, a shard's hash tag follows the prefix. A link adds it, so no name here has one.
+"""
 
 from bisect import bisect
 from functools import lru_cache
@@ -15,14 +18,21 @@ class Lane(NamedTuple):
 
     queue: str
     suffix: str = ""
+    # On Cluster. The partitions of a queue have the same keys, on different shards.
+    partition: int = 0
 
     def __str__(self) -> str:
+        if self.partition:
+            return f"{self.queue}\n{self.suffix}\r{self.partition}"
         return f"{self.queue}\n{self.suffix}"
 
     @classmethod
     def parse(cls, text: str) -> Self:
         queue, _, suffix = text.rpartition("\n")
-        return cls(queue, suffix)
+        if "\r" not in suffix:
+            return cls(queue, suffix)
+        suffix, _, partition = suffix.rpartition("\r")
+        return cls(queue, suffix, int(partition))
 
 
 class Keys:
@@ -40,7 +50,8 @@ class Keys:
         self.senders = self.own("senders")  # zset: sender -> the number of its last send
         self.slots = self.own("slots")  # hash: schedule -> the slots accepted for it
         # hash: "paused:<queue>" -> 1; "limit:<queue>" -> its rule; "gate:<queue>" -> when it has room;
-        # "limited" -> how many queues have a limit; "revoked" -> the time of the latest revoke
+        # "limited" -> how many queues have a limit; "revoked" -> the time of the latest revoke;
+        # "partitions:<queue>" -> how many it has; "watch:<queue>" -> who polls it for all, and until when
         self.control = self.own("control")
         self.locks = self.own("locks")  # hash: lock -> its record; "<lock>:message" -> a copy, while it waits
         self.lock_reviews = self.own("lock-reviews")  # zset: lock -> when to see whether it has lapsed

@@ -1,12 +1,13 @@
 """Leases, and the ways in which one ends. The holder and whoever reaps it use the same ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import batched
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from beatqueue.broker.envelope import Stamp
 from beatqueue.broker.keys import Lane
@@ -27,6 +28,8 @@ class Profile(msgspec.Struct, frozen=True):
     rerun_tasks: frozenset[str] | None = frozenset()
     # Whether its worker runs other tasks under other holders, any of which could bring them all down.
     has_siblings: bool = False
+    # On Cluster: the numbers of the shards on which it is enlisted.
+    shards: tuple[int, ...] = ()
 
 
 class Move(NamedTuple):
@@ -74,42 +77,50 @@ class Leases:
         return {"holder": self.holder, "if_expired": self.if_expired}
 
     def profile(self) -> Profile:
-        stored = self.server.call("HGET", self.server.keys.profiles, self.holder)
-        return msgspec.json.decode(stored, type=Profile) if stored else Profile()
+        return next(filter(None, map(self._profile_on, self.server.shards)), Profile())
 
     def tokens(self) -> list[str]:
         """Oldest first."""
-        stored = self.server.call("HKEYS", self.server.keys.held(self.holder))
-        return sorted((token.decode() for token in stored), key=serial_of)
+        key = self.server.keys.held(self.holder)
+        return sorted(
+            (token.decode() for shard in self._shards() for token in shard.call("HKEYS", key)), key=serial_of
+        )
 
     def marks(self) -> dict[str, str]:
-        stored = self.server.call("HGETALL", self.server.keys.marks(self.holder))
-        return {token.decode(): mark.decode() for token, mark in pairs(stored)}
+        key = self.server.keys.marks(self.holder)
+        stored = (pair for shard in self._shards() for pair in pairs(shard.call("HGETALL", key)))
+        return {token.decode(): mark.decode() for token, mark in stored}
 
     def message(self, token: str) -> bytes | None:
-        message: bytes | None = self.server.call("HGET", self.server.keys.held(self.holder), token)
+        shard = self.server.shard_of(lane_of(token))
+        message: bytes | None = shard.call("HGET", shard.keys.held(self.holder), token)
         return message
 
-    def enlist(self, profile: Profile) -> None:
-        keys = self.server.keys
+    def enlist(self, profile: Profile, shards: Collection[Server] = ()) -> None:
+        """On the first shard, whose copy of the profile names the rest, and then on `shards`."""
+        keys, every = self.server.keys, self.server.shards
+        numbers = tuple(number for number, shard in enumerate(every) if not number or shard in shards)
+        stored = msgspec.json.encode(replace(profile, shards=numbers) if len(every) > 1 else profile)
         request = {"holder": self.holder, "lease": microseconds(profile.lease_seconds)}
-        self.server.run("enlist", (keys.holders, keys.profiles), request, msgspec.json.encode(profile))
+        for number in numbers:
+            every[number].run("enlist", (keys.holders, keys.profiles), request, stored)
 
     def renew(self) -> None:
         request = {"holder": self.holder, "lease": microseconds(self.server.options.lease_seconds)}
-        self.server.run("extend", self.keys[:1], request)
+        for shard in self._shards():
+            shard.run("extend", self.keys[:1], request)
 
     def discharge(self) -> None:
-        self.server.run("discharge", (*self.keys, self.server.keys.profiles), self.guard)
+        for shard in reversed(self._shards()):
+            shard.run("discharge", (*self.keys, shard.keys.profiles), self.guard)
 
     def ack(self, tokens: Iterable[str]) -> int:
         """Return how many of them were still held."""
-        pages = batched(tokens, MAX_LEASES_PER_CALL, strict=False)
-        return sum(self.server.run("ack", self.keys, page) for page in pages)
+        return sum(shard.run("ack", self.keys, page) for shard, page in self._pages(tokens))
 
     def unmark(self, marks: dict[str, str]) -> None:
-        for page in batched(marks.items(), MAX_LEASES_PER_CALL, strict=False):
-            self.server.run("unmark", (self.server.keys.marks(self.holder),), dict(page))
+        for shard, page in self._pages(marks):
+            shard.run("unmark", (shard.keys.marks(self.holder),), {token: marks[token] for token in page})
 
     def requeue(self, moves: Sequence[Move], to_back: bool = False) -> int:
         """Messages keep the order of `moves`. Return how many of them were still held."""
@@ -121,8 +132,24 @@ class Leases:
             for page in batched(leases, MAX_LEASES_PER_CALL, strict=False):
                 request = self.guard | {"lane": str(lane), "to_back": to_back, "leases": page}
                 names = (*self.keys, keys.due, keys.locks, *keys.for_lane(lane))
-                moved += self.server.run("requeue", names, request)
+                moved += self.server.shard_of(lane).run("requeue", names, request)
         return moved
+
+    def _profile_on(self, shard: Server) -> Profile | None:
+        stored = shard.call("HGET", shard.keys.profiles, self.holder)
+        return msgspec.json.decode(stored, type=Profile) if stored else None
+
+    def _shards(self) -> Sequence[Server]:
+        """Those on which it may have leases."""
+        every = self.server.shards
+        profile = self._profile_on(every[0]) if len(every) > 1 else None
+        return [every[number] for number in profile.shards] if profile else every
+
+    def _pages(self, tokens: Iterable[str]) -> Iterator[tuple[Server, tuple[str, ...]]]:
+        # With no tokens, the server is not even asked what it is.
+        for shard, some in self.server.by_shard(found, lane_of).items() if (found := list(tokens)) else ():
+            for page in batched(some, MAX_LEASES_PER_CALL, strict=False):
+                yield shard, page
 
 
 def _describe(move: Move) -> dict[str, Any]:
@@ -138,8 +165,11 @@ def _describe(move: Move) -> dict[str, Any]:
 
 def all_holders(server: Server) -> dict[str, int]:
     """Each holder, with the time at which its leases run out."""
-    stored = server.call("ZRANGE", server.keys.holders, 0, -1, "WITHSCORES")
-    return {name.decode(): int(float(deadline)) for name, deadline in pairs(stored)}
+    found: dict[str, int] = {}
+    for shard in server.shards:
+        for name, deadline in pairs(shard.call("ZRANGE", shard.keys.holders, 0, -1, "WITHSCORES")):
+            found[name.decode()] = max(found.get(name.decode(), 0), int(float(deadline)))
+    return found
 
 
 def live_holders(server: Server) -> dict[str, Profile]:

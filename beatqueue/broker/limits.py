@@ -12,6 +12,7 @@ from beatqueue.broker.envelope import Stamp
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.leases import Leases, lane_of
 from beatqueue.broker.locks import Seconds, digest
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import MICROSECONDS, Server, microseconds, pairs
 
 LIMITS_HEADER = "beatqueue_limits"
@@ -80,7 +81,8 @@ def queue_limit(queue: str) -> Limit:
 def admit(
     leases: Leases, token: str, task_id: str, stamp: Stamp, limits: Sequence[Limit], takes: bool = True
 ) -> Admission:
-    server, lane = leases.server, lane_of(token)
+    lane = lane_of(token)
+    server = leases.server.shard_of(lane)
     turn = stamp.turn or _next_turn(server, lane)
     request = {
         "token": token,
@@ -102,8 +104,10 @@ def admit(
 
 def release(leases: Leases, token: str, limits: Sequence[Limit]) -> None:
     """Also passes on the turn of a task that ends without having started."""
+    lane = lane_of(token)
+    shard = leases.server.shard_of(lane)
     for limit in limits:
-        _advance(leases.server, limit, lane_of(token), permit=(leases.keys[1], token))
+        _advance(shard, limit, lane, permit=(shard.tagged(leases.keys[1]), token))
 
 
 def review(server: Server) -> int:
@@ -119,17 +123,33 @@ def set_queue_limit(server: Server, queue: str, rule: Rule | None) -> None:
     request = {"queue": queue}
     if rule is not None and (checked := msgspec.convert(msgspec.to_builtins(rule), Rule).for_scripts()):
         request["rule"] = msgspec.json.encode(checked).decode()
-    server.run("limit_queue", (server.keys.control, server.keys.wake(queue)), request)
+        _refuse_if_partitioned(server, queue)
+    server.shard_of(Lane(queue)).run("limit_queue", (server.keys.control, server.keys.wake(queue)), request)
 
 
 def read_queue_limits(server: Server) -> dict[str, Rule]:
     rules = {}
-    for field, stored in pairs(server.call("HGETALL", server.keys.control)):
+    for field, stored in (
+        pair for shard in server.shards for pair in pairs(shard.call("HGETALL", shard.keys.control))
+    ):
         if (queue := Limit(field.decode()).queue) is not None:
             rule = msgspec.json.decode(stored)
             rate = (rule["count"], rule["period"] / MICROSECONDS) if "count" in rule else None
             rules[queue] = Rule(concurrency=rule.get("concurrency"), rate=rate)
     return rules
+
+
+def _refuse_if_partitioned(server: Server, queue: str) -> None:
+    others = [lane for lane in lanes_of(server, [queue]) if lane.partition]
+    in_use = (
+        server.shard_of(lane).call("EXISTS", server.keys.ready(lane), server.keys.delayed(lane))
+        for lane in others
+    )
+    if others and (queue in dict(server.options.partitions) or any(in_use)):
+        raise ValueError(
+            f"{queue!r} is split into partitions, and a limit cannot span them. Take it out of "
+            "broker_transport_options['partitions'] and let it drain, or put limits on its tasks."
+        )
 
 
 def _advance(server: Server, limit: Limit, lane: Lane, **extra: object) -> None:

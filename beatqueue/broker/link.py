@@ -3,8 +3,8 @@
 import secrets
 import socket
 import ssl
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import hiredis
 import msgspec
@@ -12,7 +12,7 @@ import msgspec
 from beatqueue.broker.address import Address
 from beatqueue.broker.errors import BrokerError, ConfigurationError, ServerFull, Unavailable
 from beatqueue.broker.script import Script
-from beatqueue.broker.sockets import open_socket
+from beatqueue.broker.sockets import open_socket, tls_advice
 
 type Word = str | bytes | int | float
 
@@ -23,6 +23,7 @@ WRITE_BYTES = 256 * 1024
 # Replies that a reconnect, a failover or a little time will cure.
 _PASSING_ERRORS = {
     "BUSY",
+    "CLUSTERDOWN",
     "LOADING",
     "MASTERDOWN",
     "MISCONF",
@@ -38,15 +39,44 @@ class _ScriptMissing(BrokerError):
     pass
 
 
+class Redirected(Unavailable):
+    """Cluster's MOVED, ASK or TRYAGAIN. The command did not run."""
+
+    def __init__(self, node: Address, reply: str) -> None:
+        super().__init__(f"{node} cannot be used while a slot moves: {reply}")
+        self.code, *details = reply.split()
+        self.place = "" if self.code == "TRYAGAIN" else details[1]
+
+
+class Hello(NamedTuple):
+    mode: str = "standalone"
+    is_replica: bool = False
+
+
+class Finder(Protocol):
+    """Knows which of several servers a link should talk to."""
+
+    def find(self, timeout: float) -> Address:
+        """The same object for as long as the answer stays the same. Raises `OSError`."""
+
+    def doubt(self, node: Address, /) -> None: ...
+    def close(self) -> None: ...
+
+
 class Link:
     """Opens on first use, and closes itself whenever its replies might be out of step."""
 
-    def __init__(self, address: Address, on_close: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self, address: Address, on_close: Callable[[int], None] | None = None, finder: Finder | None = None
+    ) -> None:
         self.timeout = 1.0
         # These outlive a reconnect: they let the server drop a send that it already has.
         self.sender = secrets.token_hex(8)
         self.last_send = 0
-        self._address = address
+        self.address = self.node = address
+        # Whether this connection has written anything, as WAIT covers only its own writes.
+        self.has_written = False
+        self._finder = finder
         self._on_close = on_close
         self._socket: socket.socket | None = None
 
@@ -68,11 +98,31 @@ class Link:
 
     def evaluate(self, script: Script, keys: Sequence[str], request: object, *messages: bytes) -> Any:
         """Run a script, with `request` as JSON in its first argument."""
-        arguments: tuple[Word, ...] = (len(keys), *keys, _encode_request(request), *messages)
+        return self.call_script(script, keys, _encode_request(request), *messages)
+
+    def call_script(self, script: Script, keys: Sequence[str], *arguments: Word) -> Any:
         try:
-            return self.call("EVALSHA", script.sha, *arguments)
+            return self.call("EVALSHA", script.sha, len(keys), *keys, *arguments)
         except _ScriptMissing:
-            return self.call("EVAL", script.source, *arguments)
+            return self.call("EVAL", script.source, len(keys), *keys, *arguments)
+
+    def hello(self) -> Hello:
+        """HELLO needs no permission. A proxy that does not know it counts as one server."""
+        try:
+            fields = dict(pairs(self.call("HELLO", 2)))
+        except Unavailable:
+            raise
+        except BrokerError:
+            return Hello()
+        return Hello(fields.get(b"mode", b"standalone").decode(), fields.get(b"role") == b"replica")
+
+    def doubt(self) -> None:
+        """Have the next command check first that its server is still the primary."""
+        if self._finder is not None:
+            self._finder.doubt(self.node)
+
+    def rest(self) -> None:
+        """Called when its borrower is done with it."""
 
     def send(self, *words: Word) -> None:
         """Send a command whose reply `receive` will collect."""
@@ -106,15 +156,31 @@ class Link:
 
     def _open(self, timeout: float) -> socket.socket:
         if self._socket is None:
-            self._reader = hiredis.Reader()
-            self._socket = open_socket(self._address, self.timeout)
-            self._log_in()
+            self._reader, self.has_written = hiredis.Reader(), False
+            self.node = self.address
+            self.node = self._find()
+            self._connect()
+            assert self._socket is not None
         if self._socket.gettimeout() != timeout:
             self._socket.settimeout(timeout)
         return self._socket
 
+    def _find(self) -> Address:
+        return self.address if self._finder is None else self._finder.find(self.timeout)
+
+    def _connect(self) -> None:
+        self._socket = open_socket(self.node, self.timeout)
+        self._log_in()
+        if self._finder is not None:
+            self._check_role()
+
+    def _check_role(self) -> None:
+        self._transmit(("HELLO", 2))
+        if type(reply := self._read()) is list and b"replica" in reply:
+            raise ConnectionError("it is a replica")
+
     def _log_in(self) -> None:
-        address = self._address
+        address = self.address
         try:
             credentials = address.credentials()
         except ConfigurationError:
@@ -127,13 +193,22 @@ class Link:
         if name := address.tuning.get("client_name"):
             commands.append(("CLIENT", "SETNAME", name))
         for command in commands:
-            self._write(command)
+            self._transmit(command)
         for command in commands:
             if type(reply := self._read()) is hiredis.ReplyError:
                 # An "unknown command" reply quotes the arguments.
-                raise ConnectionError(f"{command[0]!s} was refused: {str(reply).partition(', with args')[0]}")
+                problem = f"{command[0]!s} was refused: {str(reply).partition(', with args')[0]}"
+                if "cluster mode" in problem:
+                    problem += ". End the URL in /0, and keep apps apart with global_keyprefix"
+                raise ConnectionError(problem)
 
     def _write(self, words: tuple[Word, ...]) -> None:
+        if self._finder is not None and self._socket is not None and self._find() is not self.node:
+            self.close()
+            raise Unavailable(f"{self.node} is no longer the primary.")
+        self._transmit(words)
+
+    def _transmit(self, words: tuple[Word, ...]) -> None:
         connection = self._open(self.timeout)
         command = hiredis.pack_command(words)  # type: ignore[arg-type]
         if len(command) <= WRITE_BYTES:
@@ -158,9 +233,10 @@ class Link:
         self.close()
         if not isinstance(error, OSError | hiredis.ProtocolError):
             return error
-        problem = f"Cannot reach {self._address}: {str(error).rstrip('.') or 'timed out'}."
-        if "CERTIFICATE_VERIFY_FAILED" in problem:
-            problem += " To trust a private CA, add ?ssl_ca_certs=/path/to/ca.pem to the broker URL."
+        self.doubt()
+        problem = f"Cannot reach {self.node}: {str(error).rstrip('.') or 'timed out'}."
+        if isinstance(error, ssl.SSLError):
+            problem += tls_advice(error, self.node)
         return Unavailable(problem)
 
     def _checked(self, reply: Any) -> Any:
@@ -171,10 +247,19 @@ class Link:
             raise _ScriptMissing
         if code == "OOM":
             raise ServerFull(
-                f"{self._address} is full (it reached maxmemory), so nothing was queued. "
+                f"{self.node} is full (it reached maxmemory), so nothing was queued. "
                 "Let workers drain it, or raise maxmemory."
             )
+        if code in ("MOVED", "ASK", "TRYAGAIN"):
+            raise Redirected(self.node, str(reply))
         if code in _PASSING_ERRORS:
             self.close()
-            raise Unavailable(f"{self._address} cannot be used: {reply}")
-        raise BrokerError(f"{self._address} refused a command: {reply}")
+            self.doubt()
+            raise Unavailable(f"{self.node} cannot be used: {reply}")
+        if "Error compiling script" in str(reply) and "'#'" in str(reply):
+            raise BrokerError(f"{self.node} is too old for beatqueue. Upgrade to Valkey 7.2+ or Redis 7.0+.")
+        raise BrokerError(f"{self.node} refused a command: {reply}")
+
+
+def pairs[T](flat: Sequence[T]) -> Iterator[tuple[T, T]]:
+    return zip(flat[::2], flat[1::2], strict=True)

@@ -17,6 +17,8 @@ MAX_SECONDS = 10 * 366 * 86400
 
 type Seconds = Annotated[float, msgspec.Meta(gt=0, le=MAX_SECONDS)]
 
+_last_unlocked: list[Server] = []
+
 
 class _Unique(msgspec.Struct):
     key: str
@@ -77,9 +79,12 @@ def lock_of(headers: Mapping[str, Any]) -> Lock | None:
 
 def unlock(server: Server, key: str, task_id: str) -> None:
     """A lock lapses by itself with its task's lease. This frees it sooner: before the result is stored."""
-    server.run(
-        "unlock", (server.keys.locks, server.keys.lock_reviews), {"name": digest(key), "owner": task_id}
-    )
+    keys, request = (server.keys.locks, server.keys.lock_reviews), {"name": digest(key), "owner": task_id}
+    # On Cluster, it is most likely where the last one was.
+    for shard in sorted(server.shards, key=lambda shard: shard not in _last_unlocked):
+        if shard.run("unlock", keys, request):
+            _last_unlocked[:] = [shard]
+            return
 
 
 def review(server: Server) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -15,8 +15,12 @@ _MINIMUMS = {
     "max_deliveries": 1,
     "unknown_task_seconds": 0,
     "visibility_timeout": 0,
+    "wait_for_replicas": 0,
 }
 _DURABILITY_LEVELS = ("check", "strict", "off")
+MAX_PARTITIONS = 16
+
+type _PartitionCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTITIONS)]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class Options:
     durability: Literal["check", "strict", "off"] = "check"
     unknown_task_seconds: float = 600
     server_side_delays: bool = True
+    wait_for_replicas: int = 0
+    # Pairs of a queue and its number of partitions. Only Cluster has any use for them.
+    partitions: tuple[tuple[str, int], ...] = ()
 
     # Stock's names and meanings.
     global_keyprefix: str = ""
@@ -53,6 +60,16 @@ def _convert(name: str, given: Any, kind: Any) -> Any:
         if level not in _DURABILITY_LEVELS:
             raise refuse("'check', 'strict' or 'off'")
         return level
+    if name == "partitions":
+        try:
+            counts = msgspec.convert(given, dict[str, _PartitionCount], strict=False)
+        except msgspec.ValidationError:
+            raise refuse(
+                f"a dict such as {{'emails': 4}}, with 1 to {MAX_PARTITIONS} for each queue"
+            ) from None
+        return tuple(sorted((queue, count) for queue, count in counts.items() if count > 1))
+    if name == "wait_for_replicas" and isinstance(given, bool):
+        return int(given)
     if name == "priority_steps":
         try:
             return tuple(sorted({int(step) for step in given})) or (0,)

@@ -18,7 +18,7 @@ def cross_off(server: Server, missing: set[str]) -> Iterator[None]:
 
     A message that goes back to wait meanwhile, as a retry does, may be overlooked.
     """
-    for page in _pages(server):
+    for page in (page for shard in server.shards for page in _pages(shard)):
         missing.difference_update(found.decode() for raw in page for found in _TASK_ID.findall(raw))
         if not missing:
             return

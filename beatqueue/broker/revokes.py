@@ -22,9 +22,10 @@ def revoke_tasks(server: Server, task_ids: Sequence[str]) -> int:
 def remember(server: Server, subjects: Iterable[str]) -> None:
     """A subject is a task id, or a `stamp_subject`."""
     for page in batched(subjects, SCAN_PAGE, strict=False):
-        server.run(
-            "revoke", (server.keys.revoked, server.keys.control), {"subjects": page, "most": KEEP_COUNT}
-        )
+        keys = server.keys
+        latest = server.run("revoke", (keys.revoked, keys.control), {"subjects": page, "most": KEEP_COUNT})
+        for shard in server.shards[1:]:
+            shard.run("announce_revoke", (keys.control,), latest)
 
 
 def read_revokes(server: Server, after: int) -> Iterator[tuple[str, int]]:

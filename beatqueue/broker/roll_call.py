@@ -42,5 +42,6 @@ def call_roll(server: Server, on_wait: Callable[[float, float], None]) -> RollCa
 
 
 def _deadlines(server: Server) -> dict[str, int]:
+    # On Cluster, every housekeeper comes to the first shard.
     promoters = pairs(server.call("ZRANGE", server.keys.promoters, 0, -1, "WITHSCORES"))
     return {name.decode(): int(float(deadline)) for name, deadline in promoters} | all_holders(server)

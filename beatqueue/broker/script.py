@@ -14,6 +14,19 @@ class Script(NamedTuple):
     source: str
     sha: str
 
+    @classmethod
+    def of(cls, source: str) -> Script:
+        return cls(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+    def with_spare_key(self) -> Script:
+        """The same script, for a call with one more key at the end, which it never sees."""
+        return _with_spare_key(self.source)
+
+
+@cache
+def _with_spare_key(source: str) -> Script:
+    return Script.of(source.replace("\n", "\ntable.remove(KEYS) ", 1))
+
 
 @cache
 def load_script(name: str, when_full: bool = True) -> Script:
@@ -30,4 +43,4 @@ def load_script(name: str, when_full: bool = True) -> Script:
         return expand(_DIRECTORY / "shared" / f"{line[1]}.lua")
 
     source = f"#!lua{' flags=allow-oom' if when_full else ''}\n{expand(_DIRECTORY / f'{name}.lua')}"
-    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+    return Script.of(source)

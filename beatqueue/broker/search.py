@@ -16,7 +16,7 @@ from beatqueue.broker.server import Server
 
 
 def search_ready(server: Server, lane: Lane, task_id: str) -> list[Summary]:
-    found = _search(server, server.keys.ready(lane), task_id, is_list=True)
+    found = _search(server.shard_of(lane), server.keys.ready(lane), task_id, is_list=True)
     return [summary for _, message in found if (summary := summarize(message)).task_id == task_id]
 
 
@@ -24,7 +24,8 @@ def search_held(server: Server, holder: str, task_id: str) -> dict[str, Summary]
     """By token."""
     found = {
         token.decode(): summarize(message)
-        for token, message in _search(server, server.keys.held(holder), task_id)
+        for shard in server.shards
+        for token, message in _search(shard, server.keys.held(holder), task_id)
     }
     return {
         token: summary
@@ -46,7 +47,7 @@ def search_held_by_stock(server: Server, task_id: str) -> list[tuple[str, Summar
 
 def search_delayed(server: Server, lane: Lane, task_ids: Collection[str]) -> Iterator[Delayed]:
     # A second message with the same id is filed under "<id>\n<number>".
-    pages = read_matching(server, "*\n*", "ZSCAN", server.keys.delayed(lane))
+    pages = read_matching(server.shard_of(lane), "*\n*", "ZSCAN", server.keys.delayed(lane))
     repeats = {entry.decode() for page in pages for entry in page[::2]}
     for entry in {*task_ids, *(entry for entry in repeats if entry.rpartition("\n")[0] in task_ids)}:
         if delayed := find_delayed(server, lane, entry):

@@ -1,19 +1,23 @@
 """The one way that a message enters the broker."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from beatqueue.broker.errors import MessageTooLarge
 from beatqueue.broker.keys import Lane
+from beatqueue.broker.limits import LIMITS_HEADER
 from beatqueue.broker.link import Link
 from beatqueue.broker.locks import Lock
+from beatqueue.broker.partitions import next_partition
 from beatqueue.broker.script import load_script
 from beatqueue.broker.server import Server, microseconds, pairs
 from beatqueue.broker.slots import Slot
 
 MAX_MESSAGE_BYTES = 128 * 1024 * 1024
 MAX_MESSAGES_PER_RUN = 1000
+_LIMITED = LIMITS_HEADER.encode()
 
 
 class Outgoing(NamedTuple):
@@ -38,9 +42,39 @@ def check_size(message: bytes) -> None:
 def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) -> dict[str, str]:
     """Deliver all of `outgoing` in one step, and only once however often that step is retried.
 
+    On Cluster there is a step for each shard, so an error may leave some of them done.
+
     Return the id of each task that a lock kept out, with the id of the task that stands for it.
     Neighbours with the very same slot or lock object are copies of one message, and share its fate.
     """
+    if len(server.shards) == 1:
+        return _send_to_shard(server, outgoing, when_full)
+    refused: dict[str, str] = {}
+    for shard, some in _by_shard(server, outgoing).items():
+        refused |= _send_to_shard(shard, some, when_full)
+    return refused
+
+
+def partitioned(server: Server, lane: Lane, message: bytes) -> Lane:
+    """Limits are kept by shard, so a task that has any stays in the first partition."""
+    partition = next_partition(server, lane.queue)
+    return lane._replace(partition=partition) if partition and _LIMITED not in message else lane
+
+
+def _by_shard(server: Server, outgoing: Sequence[Outgoing]) -> dict[Server, list[Outgoing]]:
+    groups = defaultdict(list)
+    for item in outgoing:
+        if not isinstance(lane := item.destination, Lane):
+            groups[server.shards[0]].append(item)
+            continue
+        # The shard that remembers a slot or a lock must be the same each time.
+        if server.options.partitions and item.slot is None and item.lock is None:
+            item = item._replace(destination=(lane := partitioned(server, lane, item.message)))
+        groups[server.shard_of(lane)].append(item)
+    return groups
+
+
+def _send_to_shard(server: Server, outgoing: Sequence[Outgoing], when_full: bool) -> dict[str, str]:
     lanes: dict[Lane, int] = {}
     runs: list[dict[str, Any]] = []
     messages = []
@@ -84,7 +118,10 @@ def send(server: Server, outgoing: Sequence[Outgoing], when_full: bool = False) 
             request["first"] = not link.last_send
             request["sender"] = link.sender
             request["number"] = link.last_send = max(link.last_send + 1, time.time_ns() // 1000)
-        return link.evaluate(script, names, request, *messages)
+        reply = link.evaluate(script, names, request, *messages)
+        if server.replicas and lanes:
+            server.replicas.require(link)
+        return reply
 
     refused = server.borrow(attempt)
     return {task_id.decode(): owner.decode() for task_id, owner in pairs(refused)} if refused else {}

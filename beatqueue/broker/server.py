@@ -3,15 +3,22 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar, Self
 
 from beatqueue.broker.address import Address
+from beatqueue.broker.cluster import Cluster, ShardFinder, ShardLink, slot_of, tags_for
 from beatqueue.broker.errors import Unavailable
-from beatqueue.broker.keys import Keys
+from beatqueue.broker.finders import finder_for
+from beatqueue.broker.keys import Keys, Lane
 from beatqueue.broker.link import Link, Word
+from beatqueue.broker.link import pairs as pairs
 from beatqueue.broker.options import Options
+from beatqueue.broker.replication import Replicas
 from beatqueue.broker.script import load_script
 
 logger = logging.getLogger(__name__)
@@ -24,6 +31,8 @@ HURRIED_PAUSES_SECONDS = (0, 0.05, 0.15, 0.3)
 PATIENT_PAUSE_SECONDS = 0.2
 PATIENT_TIMEOUT_SECONDS = 1.5
 REMIND_EVERY_SECONDS = 30
+# Shards between one partition of a queue and the next. It shares no factor with their number.
+PARTITION_STRIDE = 5
 
 
 class Server:
@@ -31,6 +40,8 @@ class Server:
 
     A hurried process raises `Unavailable` within `publish_timeout`. A patient one, which is
     what a worker is, keeps trying for as long as `Server.is_patient` says.
+
+    On Cluster, its own commands go to the first shard, which has the keys that belong to no queue.
     """
 
     is_patient: ClassVar[Callable[[], bool]] = staticmethod(lambda: False)
@@ -43,6 +54,11 @@ class Server:
         self._always_hurried = always_hurried
         self._idle: list[Link] = []
         self._pid = os.getpid()
+        self._finder = finder_for(address)
+        # Of a shard: the cluster that it is part of.
+        self.whole = self
+        wanted = options.wait_for_replicas
+        self.replicas = Replicas(wanted, self.keys.control) if wanted else None
 
     @classmethod
     def shared(cls, address: Address, options: Options) -> Self:
@@ -62,7 +78,69 @@ class Server:
         return self.borrow(lambda link: link.call(*words))
 
     def run(self, script: str, keys: Sequence[str], request: object, *messages: bytes) -> Any:
-        return self.borrow(lambda link: link.evaluate(load_script(script), keys, request, *messages))
+        def attempt(link: Link) -> Any:
+            reply = link.evaluate(load_script(script), keys, request, *messages)
+            if self.replicas:
+                self.replicas.prefer(link)
+            return reply
+
+        return self.borrow(attempt)
+
+    @cached_property
+    def shards(self) -> Sequence[Server]:
+        """One server is its own only shard. The first use asks the server what it is."""
+        if self.address.sentinel:
+            return (self,)
+        link = Link(self.address, finder=self._finder)
+        if self.insist(link, Link.hello).mode != "cluster":
+            self._idle.append(link)
+            return (self,)
+        link.close()
+        prefix = self.keys.prefix
+        slots = {tag: slot_of(prefix + tag) for tag in tags_for(prefix)}
+        cluster = Cluster(self.address, list(slots.values()))
+        shards = [Shard(self, tag, ShardFinder(cluster, slot)) for tag, slot in slots.items()]
+        # Another thread may have got here first.
+        return vars(self).setdefault("shards", shards)  # type: ignore[no-any-return]
+
+    @property
+    def is_cluster(self) -> bool:
+        return isinstance(self.shards[0], Shard)
+
+    def shard_of(self, lane: Lane) -> Server:
+        shards = self.shards
+        if len(shards) == 1:
+            return shards[0]
+        return shards[(zlib.crc32(lane.queue.encode()) + PARTITION_STRIDE * lane.partition) % len(shards)]
+
+    def by_shard[T](self, items: Iterable[T], lane_of: Callable[[T], Lane]) -> dict[Server, list[T]]:
+        """A shard with no items is left out."""
+        if len(self.shards) == 1:
+            return {self.shards[0]: found} if (found := list(items)) else {}
+        groups = defaultdict(list)
+        for item in items:
+            groups[self.shard_of(lane_of(item))].append(item)
+        return groups
+
+    def by_node(self) -> dict[object, list[Server]]:
+        """The shards of each primary, as far as they are known."""
+        groups = defaultdict(list)
+        for shard in self.shards:
+            groups[shard.node if isinstance(shard, Shard) else None].append(shard)
+        return dict(groups.items())
+
+    def partition_here(self, queue: str) -> int:
+        """Of a shard: which partition of `queue` it would have."""
+        return 0
+
+    def tagged(self, key: str) -> str:
+        """Of a shard: the name that `key` has on the server."""
+        return key
+
+    def new_link(self, on_close: Callable[[int], None] | None = None) -> Link:
+        if (first := self.shards[0]) is not self:
+            return first.new_link(on_close)
+        return Link(self.address, on_close, self._finder)
 
     def scan(self, command: str, key: str, page: int = SCAN_PAGE) -> Iterator[tuple[bytes, bytes]]:
         """The pairs of a hash or sorted set, by HSCAN or ZSCAN. A pair may come twice."""
@@ -83,10 +161,11 @@ class Server:
         try:
             link = self._idle.pop()
         except IndexError:
-            link = Link(self.address)
+            link = self._another_link()
         try:
             return self.insist(link, action)
         finally:
+            link.rest()
             if len(self._idle) < MAX_IDLE_LINKS:
                 self._idle.append(link)
             else:
@@ -118,6 +197,18 @@ class Server:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+        if self._finder is not None:
+            self._finder.close()
+        if (first := vars(self).get("shards", (self,))[0]) is not self:
+            first.close()
+
+    def _another_link(self) -> Link:
+        link = self.new_link()
+        try:
+            # Finding out what the server is leaves a link idle.
+            return self._idle.pop()
+        except IndexError:
+            return link
 
     def _patient(self) -> bool:
         return not self._always_hurried and Server.is_patient()
@@ -135,8 +226,30 @@ class Server:
         return left
 
 
-def pairs[T](flat: Sequence[T]) -> Iterator[tuple[T, T]]:
-    return zip(flat[::2], flat[1::2], strict=True)
+class Shard(Server):
+    """The keys of a cluster that carry one hash tag. It stands for a server that has only these."""
+
+    _finder: ShardFinder
+
+    def __init__(self, whole: Server, tag: str, finder: ShardFinder) -> None:
+        vars(self).update(vars(whole), _idle=[], _finder=finder, shards=(self,))
+        if self.replicas:
+            self.replicas = Replicas(self.options.wait_for_replicas, self.keys.control)
+        self._start = self.keys.prefix + tag
+
+    @property
+    def node(self) -> object:
+        return self._finder.cluster.last_owner(self._finder.slot)
+
+    def partition_here(self, queue: str) -> int:
+        numbers = range(len(self.whole.shards))
+        return next(number for number in numbers if self.whole.shard_of(Lane(queue, "", number)) is self)
+
+    def tagged(self, key: str) -> str:
+        return self._start + key.removeprefix(self.keys.prefix)
+
+    def new_link(self, on_close: Callable[[int], None] | None = None) -> Link:
+        return ShardLink(self.address, self._finder, self.tagged, on_close)
 
 
 def microseconds(seconds: float) -> int:

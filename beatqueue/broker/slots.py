@@ -1,6 +1,6 @@
 """The broker's memory of the schedule slots that it has accepted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import batched
 from typing import NamedTuple
 
@@ -17,4 +17,11 @@ class Slot(NamedTuple):
 
 def forget_slots(server: Server, schedules: Iterable[str]) -> None:
     for page in batched(schedules, SCAN_PAGE, strict=False):
-        server.call("HDEL", server.keys.slots, *page)
+        for shard in server.shards:
+            shard.call("HDEL", shard.keys.slots, *page)
+
+
+def read_records(server: Server, schedules: Sequence[str]) -> list[bytes]:
+    """For each schedule, the times that the broker remembers, as text with spaces between."""
+    by_shard = [shard.call("HMGET", shard.keys.slots, *schedules) for shard in server.shards]
+    return [b" ".join(filter(None, records)) for records in zip(*by_shard, strict=True)]

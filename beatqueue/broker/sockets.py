@@ -15,6 +15,7 @@ _FILE_OPTIONS = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 
 def open_socket(address: Address, timeout: float) -> socket.socket:
     context = None if address.tls is None else tls_context(address.tls)
+    timeout = min(timeout, address.tuning.get("socket_connect_timeout") or timeout)
     if address.socket_path:
         connection = socket.socket(socket.AF_UNIX)
     else:
@@ -33,6 +34,19 @@ def open_socket(address: Address, timeout: float) -> socket.socket:
     except BaseException:
         connection.close()
         raise
+
+
+def tls_advice(error: ssl.SSLError, address: Address) -> str:
+    where = "sentinel_kwargs" if address.is_sentinel else "the broker URL's query or broker_use_ssl"
+    if "mismatch" in str(error):
+        return f" Its certificate must name {address.host}, unless {where} sets ssl_check_hostname to false."
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if address.is_sentinel:
+            return " To trust a private CA, add 'ssl_ca_certs': '/path/to/ca.pem' to sentinel_kwargs."
+        return " To trust a private CA, add ?ssl_ca_certs=/path/to/ca.pem to the broker URL."
+    if "CERTIFICATE_REQUIRED" in str(error):
+        return f" It wants a client certificate: set ssl_certfile and ssl_keyfile in {where}."
+    return ""
 
 
 def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:

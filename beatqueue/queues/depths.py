@@ -8,6 +8,7 @@ from beatqueue.broker import ages, census, dead_letters
 from beatqueue.broker.delays import waiting_lanes
 from beatqueue.broker.keys import NOTICES
 from beatqueue.broker.leases import Leases, all_holders, lane_of, live_holders
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import Server
 from beatqueue.queues.limits import read_limits
 from beatqueue.queues.records import Depth, State, Worker, moment
@@ -18,7 +19,7 @@ def read_depths(server: Server, queues: Sequence[str]) -> list[Depth]:
     ready_since: defaultdict[str, list[datetime]] = defaultdict(list)
     now = server.now()
 
-    lanes = {lane for queue in queues for lane in server.keys.lanes(queue)}
+    lanes = set(lanes_of(server, queues))
     for lane, measure in census.measure(server, lanes.union(waiting_lanes(server))):
         counts[lane.queue].update(ready=measure.ready, delayed=measure.delayed)
         ready_since[lane.queue] += filter(

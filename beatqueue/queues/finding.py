@@ -6,6 +6,7 @@ from typing import Any
 from beatqueue.broker import census, search
 from beatqueue.broker.envelope import Summary
 from beatqueue.broker.leases import Leases, all_holders, lane_of
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import Server
 from beatqueue.queues import delayed, letters
 from beatqueue.queues.depths import state_of_lease
@@ -37,8 +38,7 @@ def _delayed(server: Server, task_id: str) -> Iterator[Sighting]:
 
 
 def _ready(server: Server, queues: Sequence[str], task_id: str) -> Iterator[Sighting]:
-    lanes = (lane for queue in queues for lane in server.keys.lanes(queue))
-    for lane, measure in census.measure(server, lanes):
+    for lane, measure in census.measure(server, lanes_of(server, queues)):
         for summary in search.search_ready(server, lane, task_id) if measure.ready else ():
             yield _sighting("ready", lane.queue, summary)
 

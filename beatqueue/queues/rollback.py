@@ -7,6 +7,7 @@ from typing import Any
 from kombu.serialization import prepare_accept_content
 
 from beatqueue.broker import census, dead_letters, delays, interventions, limits
+from beatqueue.broker.errors import ConfigurationError
 from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.leases import Leases, lane_of
 from beatqueue.broker.paging import read_list
@@ -21,6 +22,11 @@ from beatqueue.worker.revokes import Revokes
 
 
 def roll_back(app: Any, server: Server, queues: Sequence[str], dry_run: bool, progress: Progress) -> Rollback:
+    if len(server.shards) > 1:
+        raise ConfigurationError(
+            "Stock Celery cannot use a cluster, so there is nothing to roll back to. "
+            "Point the producers at another broker, and let beatqueue workers drain this one."
+        )
     roll = call_roll(server, lambda waited, most: progress(int(10 * waited), int(10 * most)))
     # A live worker would only park again what it is given.
     served = {queue for profile in roll.live.values() for queue in profile.queues}

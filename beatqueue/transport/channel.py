@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-import redis
 from amqp.protocol import queue_declare_ok_t
 from kombu.exceptions import ChannelError
 from kombu.transport import virtual
@@ -18,7 +17,7 @@ from beatqueue.broker.dead_letters import Death, Reason
 from beatqueue.broker.envelope import new_delivery_tag
 from beatqueue.broker.fetching import Sources
 from beatqueue.transport.batch import Batch
-from beatqueue.transport.client import redis_client
+from beatqueue.transport.client import close_client, redis_client
 from beatqueue.transport.control import MAILBOX_SUFFIX
 from beatqueue.transport.errors import as_kombu_errors
 from beatqueue.transport.feed import Feed, Unacked, take_one
@@ -88,8 +87,9 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         return self._unacked
 
     @cached_property
-    def client(self) -> redis.Redis:
-        return redis_client(self.server.address, self.global_keyprefix)
+    @as_kombu_errors
+    def client(self) -> Any:
+        return redis_client(self.server)
 
     # Declaring
 
@@ -243,7 +243,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
         for feed in self._feeds.values():
             feed.close()
         if "client" in self.__dict__:
-            self.client.connection_pool.disconnect()
+            close_client(self.client)
         unacked, self._unacked = self._unacked, None
         if unacked is not None:
             unacked.close()

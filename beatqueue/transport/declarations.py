@@ -54,7 +54,7 @@ class Declarations:
             self.unbind(exchange, binding)
         bindings.purge(self._server, queue)
         if queue in self._lasting:
-            self._server.call("SREM", self._server.keys.queues, queue)
+            bindings.forget_queue(self._server, queue)
         del self._bindings[queue]
         self._expires.pop(queue, None)
         self._declared_at.pop(queue, None)

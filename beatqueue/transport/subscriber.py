@@ -2,11 +2,15 @@
 
 import logging
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
 
-from beatqueue.broker.errors import Unavailable
+from beatqueue.broker.errors import BrokerError, Unavailable
 from beatqueue.broker.link import Link
 from beatqueue.broker.server import Server
 from beatqueue.transport.poller import Poller
@@ -15,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # A connection that dies silently looks the same as a quiet one, until it is asked something.
 PING_EVERY_SECONDS = 2
+_WILDCARD = re.compile(rb"[*?[\\]")
 
 
 class Subscriber:
@@ -22,12 +27,17 @@ class Subscriber:
         self.step_at = math.inf
         self._server = server
         self._poller = poller
-        self._link = Link(server.address, on_close=poller.unwatch)
+        # Patterns that the server's ACL refuses, for which the whole prefix is read instead.
+        self._refused: set[bytes] = set()
         self._listeners: dict[object, tuple[bytes, Callable[[bytes], None]]] = {}
         self._inbox: deque[tuple[object, bytes]] = deque()
         self._ping_at = 0.0
         self._heard = True
         poller.sources.append(self)
+
+    @cached_property
+    def _link(self) -> Link:
+        return self._server.new_link(on_close=self._poller.unwatch)
 
     def listen(self, name: object, pattern: str, deliver: Callable[[bytes], None]) -> None:
         """Return once the server has confirmed, so that nothing published afterwards is missed."""
@@ -41,7 +51,8 @@ class Subscriber:
         self._listeners.pop(name, None)
 
     def close(self) -> None:
-        self._link.close()
+        if "_link" in vars(self):
+            self._link.close()
 
     def step(self, now: float) -> bool:
         if not self._listeners:
@@ -70,14 +81,27 @@ class Subscriber:
         self._ping_at = time.monotonic() + PING_EVERY_SECONDS
 
     def _subscribe(self, link: Link) -> None:
-        if not (patterns := {pattern for pattern, _ in self._listeners.values()}):
-            return
-        link.send("PSUBSCRIBE", *patterns)
-        while patterns:
-            replies = link.receive(wait=True)
-            patterns -= {reply[1] for reply in replies if reply[0] == b"psubscribe"}
-            self._take(replies)
-        self._poller.watch(link.fileno(), self._on_readable)
+        for pattern in {pattern for pattern, _ in self._listeners.values()}:
+            try:
+                self._subscribe_to(link, self._source_of(pattern))
+            except BrokerError as error:
+                # An ACL must name a pattern word for word, and most name only the prefix.
+                if "NOPERM" not in str(error) or pattern in self._refused or not _WILDCARD.search(pattern):
+                    raise
+                self._refused.add(pattern)
+                self._subscribe_to(link, self._source_of(pattern))
+        if link.is_open:
+            self._poller.watch(link.fileno(), self._on_readable)
+
+    def _subscribe_to(self, link: Link, source: bytes) -> None:
+        link.send(command := "PSUBSCRIBE" if _WILDCARD.search(source) else "SUBSCRIBE", source)
+        confirmation = [command.lower().encode(), source]
+        replies: list[Any] = []
+        while not any(reply[:2] == confirmation for reply in replies):
+            self._take(replies := link.receive(wait=True))
+
+    def _source_of(self, pattern: bytes) -> bytes:
+        return f"{self._server.keys.prefix}*".encode() if pattern in self._refused else pattern
 
     def _on_readable(self) -> None:
         self.step_at = 0
@@ -91,8 +115,13 @@ class Subscriber:
     def _take(self, replies: list[list[bytes]]) -> None:
         for reply in replies:
             self._heard = True
-            if reply[0] == b"pmessage":
-                names = [name for name, (pattern, _) in self._listeners.items() if pattern == reply[1]]
-                self._inbox.extend((name, reply[3]) for name in names)
-                if not names:
-                    self._link.send("PUNSUBSCRIBE", reply[1])
+            if reply[0] not in (b"message", b"pmessage"):
+                continue
+            source, topic, is_wanted = reply[1], reply[-2], False
+            for name, (pattern, _) in list(self._listeners.items()):
+                if self._source_of(pattern) == source:
+                    is_wanted = True
+                    if pattern == source or fnmatchcase(topic, pattern):
+                        self._inbox.append((name, reply[-1]))
+            if not is_wanted:
+                self._link.send("UNSUBSCRIBE" if reply[0] == b"message" else "PUNSUBSCRIBE", source)

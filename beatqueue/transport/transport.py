@@ -91,12 +91,6 @@ class Transport(virtual.Transport):  # type: ignore[misc]
 
 
 def _read_address(client: Any) -> Address:
-    if len(set(client.alt)) > 1:
-        Address().updated_from_url(client.alt[0])
-        raise ConfigurationError(
-            "beatqueue does not support a list of broker URLs (url1;url2) yet. "
-            "Give it the URL of one primary, or remove broker_transport."
-        )
     tls = tls_arguments(client.ssl if isinstance(client.ssl, Mapping) else {}) if client.ssl else None
     host = client.hostname or "localhost"
     is_url = "://" in host
@@ -109,7 +103,8 @@ def _read_address(client: Any) -> Address:
         credential_provider=client.credential_provider,
         tls=tls,
     )
-    address = address.updated_from_url(host) if is_url else address
+    if is_url:
+        address = address.updated_from_urls([host, *client.alt], client.transport_options)
     if address.socket_path and address.tls is not None:
         raise ConfigurationError(
             "TLS cannot be used on a Unix socket. Remove broker_use_ssl, or use rediss://."
@@ -125,6 +120,10 @@ def _write_back(address: Address, client: Any) -> None:
     client.credential_provider = address.credential_provider
     client.ssl = False if address.tls is None else address.tls or True
     client.alt = []
+    if address.sentinel or address.alternates:
+        # A clone of the connection reads these again.
+        client.alt = address.bare_urls()
+        client.hostname = client.alt[0]
 
 
 def _check_queue_order(options: Mapping[str, Any]) -> None:

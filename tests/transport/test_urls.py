@@ -34,21 +34,30 @@ def send(connection):
         ("rediss://host?ssl_cert_reqs=CERT_REQUIRED", {"tls": {"ssl_cert_reqs": ssl.CERT_REQUIRED}}),
         ("redis://host?ssl_check_hostname=False", {"tls": {"ssl_check_hostname": False}}),
         ("redis://host?credential_provider=pkg.Class", {"credential_provider": "pkg.Class"}),
+        ("rediscluster://:PASSWORD@a:7000", {"host": "a", "port": 7000, "password": "PASSWORD"}),
+        ("redis://:PASSWORD@a/1; redis://b:7/1;", {"places": (("a", 6379), ("b", 7)), "db": 1}),
+        (
+            "sentinel://:PASSWORD@a/15?master_name=m;sentinel://b:26380/15",
+            {"places": (("a", 26379), ("b", 26380)), "db": 15, "password": "PASSWORD"},
+        ),
         ("unix:///run/r.sock?db=4", {"socket_path": "/run/r.sock", "db": 4}),
         ("socket:///run/r.sock?virtual_host=1", {"socket_path": "/run/r.sock", "db": 1}),
     ],
 )
 def test_a_url_is_read_as_its_author_meant(connect, url, expected):
-    address = connect(url).transport.server.address
+    connection = connect(url)
+    address = connection.transport.server.address
+    assert connection.clone().transport.server.address == address
     assert {name: getattr(address, name) for name in expected} == expected
 
 
 @pytest.mark.parametrize(
     ("url", "complaint"),
     [
-        ("sentinel://:hunter2@a:26379/15;sentinel://b:26379/15", "Sentinel"),
-        ("rediscluster://:hunter2@a:7000", "Cluster"),
-        ("redis://:hunter2@a/0;redis://b/0", "list of broker URLs"),
+        ("sentinel://:hunter2@a:26379/15;sentinel://b:26379/15", "master_name"),
+        ("sentinel://:hunter2@a;redis://b", "all of the broker's URLs"),
+        ("redis://:hunter2@a/0;redis://b/1", "only in host and port"),
+        ("redis://:hunter2@a/0;b", "whole URL"),
         ("amqp://guest:hunter2@a//", "amqp://"),
         ("redis://:hunter2/x@host/0", "percent-encode"),
         ("redis://:hunter2@host/zero", "database number"),
@@ -68,6 +77,9 @@ def test_a_url_that_cannot_be_used_is_refused_by_name_without_its_password(conne
         *({"lease_seconds": value} for value in (0, -1, "soon", float("nan"), float("inf"))),
         {"max_deliveries": 1.5},
         {"durability": "paranoid"},
+        {"wait_for_replicas": -1},
+        {"socket_connect_timeout": "soon"},
+        *({"partitions": value} for value in (4, {"hot": 0}, {"hot": 17}, {"hot": "many"})),
         {"priority_steps": "high"},
         {"queue_order_strategy": "random"},
     ],

@@ -2,11 +2,14 @@
 -- start, and pops and leases more.
 -- KEYS     holders, held, marks, control, due, locks, each queue's marker, then the lists in the order to try
 -- ARGV[1]  {holder, lease, acks, unmarks, marks: {token: mark}, count, mark_count, mark, serial,
---           queues, suffixes}. With no holder, messages are popped and not leased.
+--           queues, suffixes, partitions?, reach?}. With no holder, messages are popped and not leased.
+--          On Cluster, each queue has its partition, and only the first `reach` lists are popped.
 -- Returns  {acked} if the holder is not enlisted, else
 --          {acked, leases held, latest revoke, tokens not held, {lane, wait}..., {lane, messages}...,
---           the queues that have a limit}
+--           the queues that have a limit, 1 if another consumer polls them all,
+--           with `reach` the position of the first list that still has messages or else -1}
 --@include lock
+--@include watch
 
 local holders, held, marks, control, due, locks = unpack(KEYS, 1, 6)
 local request = cjson.decode(ARGV[1])
@@ -73,18 +76,28 @@ end
 
 local fetched, leases, new_marks, serial = {}, {}, {}, request.serial
 left = lists[1] and left or 0
-local list_count, last_queue = #lists, nil
-lists[list_count + 1], lists[list_count + 2] = 'RIGHT', 'COUNT'
+local list_count, last_queue, near = #lists, nil, lists
+if request.reach then
+  near = {}
+  for _, list in ipairs(lists) do
+    near[#near + 1] = position_of[list] < request.reach and list or nil
+  end
+end
+local near_count, ran_dry = #near, false
+near[near_count + 1], near[near_count + 2] = 'RIGHT', 'COUNT'
 while left > 0 do
-  lists[list_count + 3] = left
-  local popped = redis.call('LMPOP', list_count, unpack(lists))
+  near[near_count + 3] = left
+  local popped = near_count > 0 and redis.call('LMPOP', near_count, unpack(near))
   if not popped then
-    redis.call('DEL', unpack(KEYS, 7, 6 + #queues))
+    ran_dry = true
     break
   end
   local position, messages = position_of[popped[1]], popped[2]
   last_queue = position % #queues + 1
   local lane = queues[last_queue] .. '\n' .. request.suffixes[math.floor(position / #queues) + 1]
+  if request.partitions and request.partitions[last_queue] > 0 then
+    lane = lane .. '\r' .. request.partitions[last_queue]
+  end
   if request.holder then
     for _, message in ipairs(messages) do
       local token = string.format('%d ', serial) .. lane
@@ -111,12 +124,31 @@ end
 if new_marks[1] then
   redis.call('HSET', marks, unpack(new_marks))
 end
-if last_queue and left == 0 and redis.call('EXISTS', unpack(lists, 1, list_count)) > 0 then
+
+local first_left = -1
+for index = 1, request.reach and list_count or 0 do
+  if redis.call('EXISTS', lists[index]) == 1 then
+    first_left = position_of[lists[index]]
+    break
+  end
+end
+if first_left >= 0 then
+  redis.call('ZADD', KEYS[7 + first_left % #queues], 0, '')
+elseif ran_dry then
+  redis.call('DEL', unpack(KEYS, 7, 6 + #queues))
+elseif last_queue and redis.call('EXISTS', unpack(lists, 1, list_count)) > 0 then
   redis.call('ZADD', KEYS[6 + last_queue], 0, '')
+end
+
+local is_covered = false
+if request.holder and request.count > 0 and queues[1] and redis.call('ZCARD', holders) > SMALL_FLEET then
+  local is_idle = request.mark_count > 0 and not last_queue
+  is_covered = share_watch(control, request.holder, is_idle, queues, for_each_queue('watch:'), 6)
 end
 
 local coming = redis.call('ZRANGE', due, '-inf', now() + HORIZON, 'BYSCORE', 'LIMIT', 0, 100, 'WITHSCORES')
 for index = 2, #coming, 2 do
   coming[index] = coming[index] - now()
 end
-return {acked, redis.call('HLEN', held), tonumber(latest_revoke or 0), not_held, coming, fetched, limited}
+return {acked, redis.call('HLEN', held), tonumber(latest_revoke or 0), not_held, coming, fetched, limited,
+  is_covered and 1 or 0, first_left}

@@ -1,6 +1,7 @@
 -- Frees a lock that a task is done with.
 -- KEYS     locks, lock reviews
 -- ARGV[1]  {name, owner}
+-- Returns  1 if the task has or had it
 --@include lock
 
 local request = cjson.decode(ARGV[1])
@@ -9,3 +10,4 @@ local lock = read_lock(KEYS[1], request.name)
 if lock and lock.owner == request.owner and lock.place and lock.place.held then
   remove_lock(KEYS[1], KEYS[2], request.name)
 end
+return lock and lock.owner == request.owner
