@@ -12,19 +12,26 @@ import click
 from beatqueue.cli.output import print_json
 from beatqueue.transport.transport import TRANSPORT_PATH
 from chaos.faults import KINDS
+from chaos.fleet import POOL_PATH
 from chaos.plan import Plan
 from chaos.run import Outcome, Run
 from chaos.topologies import TOPOLOGIES
 
-POOLS = ("prefork", "solo", "threads", "gevent")
+POOLS = ("prefork", "solo", "threads", "gevent", POOL_PATH)
 CHILDLESS_POOLS = ("solo", "threads", "gevent", "eventlet")
 TRANSPORTS = {"beatqueue": TRANSPORT_PATH, "stock": "redis"}
 EXAMPLES_SHOWN = 10
+FAULTS_HELP = f"Faults: {', '.join(KINDS)}." + "".join(
+    f" On {name} also: {', '.join(kind.faults)}." for name, kind in TOPOLOGIES.items() if kind.faults
+)
 
 
-def choose_kinds(patterns: tuple[str, ...], pools: tuple[str, ...], transport: str) -> tuple[str, ...]:
+def choose_kinds(
+    patterns: tuple[str, ...], pools: tuple[str, ...], transport: str, topology: str
+) -> tuple[str, ...]:
     absent = {"child": set(pools) <= set(CHILDLESS_POOLS), "keeper": transport == "stock"}
     possible = [kind for kind in KINDS if not absent.get(kind.partition("-")[2])]
+    possible += TOPOLOGIES[topology].faults
     for pattern in patterns:
         if not any(fnmatch(kind, pattern) for kind in possible):
             raise click.UsageError(f"No fault matches {pattern!r}. This run can have: {', '.join(possible)}.")
@@ -47,7 +54,7 @@ def report(outcome: Outcome) -> None:
         click.echo(complaint)
 
 
-@click.command(context_settings={"show_default": True}, epilog=f"Faults: {', '.join(KINDS)}.")
+@click.command(context_settings={"show_default": True}, epilog=FAULTS_HELP)
 @click.option("-n", "--tasks", type=click.IntRange(1, 100_000_000), default=1_000_000)
 @click.option("-f", "--faults", type=click.IntRange(min=0), default=200)
 @click.option("-s", "--seed", type=int, default=1)
@@ -79,7 +86,11 @@ def main(
     It passes only if each task succeeded or is a dead letter for a right reason, no early-ack task
     started twice, none started ahead of its time, and no worker crashed or hung by itself.
     """
-    kinds = choose_kinds(patterns, pools, transport)
+    if (topology, transport) == ("cluster", "stock"):
+        raise click.UsageError("Stock Celery cannot run on a cluster.")
+    if transport == "stock":
+        pools = tuple(pool for pool in pools if pool != POOL_PATH)
+    kinds = choose_kinds(patterns, pools, transport, topology)
     plan = Plan(
         tasks, faults, seed, pools, topology, TRANSPORTS[transport], lease, kinds, patience or 4 * lease + 20
     )

@@ -1,4 +1,4 @@
-"""The faults. Each is named "<signal>-<target>", apart from dropped connections."""
+"""The faults. Each is named "<signal>-<target>", apart from dropped connections and a topology's own."""
 
 import signal
 import time
@@ -32,21 +32,24 @@ class Saboteur:
 
     def has_target(self, kind: str) -> bool:
         target = kind.partition("-")[2]
-        return (
-            not self._server_is_away if kind == DROP or target == "server" else bool(self._candidates(target))
-        )
+        if kind == DROP or target == "server" or kind in self._topology.faults:
+            return not self._server_is_away and self._topology.is_whole()
+        return bool(self._candidates(target))
 
     def strike(self, kind: str, chance: Random) -> str | None:
         """Return what was hit, or None if the target has just gone."""
         word, _, target = kind.partition("-")
         # Some are over within a lease, and some outlast it.
         until = time.monotonic() + self._lease_seconds * chance.choice((0.1, 0.5, 1.2, 2.5))
+        if kind in self._topology.faults:
+            self._await_server(self._topology.strike(kind, chance), chance)
+            return "the servers"
         if kind != DROP and target != "server":
             return self._strike_worker(_SIGNALS[word], target, chance, until)
         if kind == DROP:
             self._topology.drop_connections(chance)
         else:
-            self._strike_server(_SIGNALS[word], chance)
+            self._await_server(self._topology.stop_server(chance, _SIGNALS[word]), chance)
         return "the server"
 
     def repair(self) -> None:
@@ -64,8 +67,7 @@ class Saboteur:
         fit = (worker for worker in self._fleet.workers if worker.is_fit)
         return [(worker, parts) for worker in fit if (parts := _parts(worker, target))]
 
-    def _strike_server(self, how: signal.Signals, chance: Random) -> None:
-        bring_back = self._topology.stop_server(chance, how)
+    def _await_server(self, bring_back: Callable[[], None], chance: Random) -> None:
         self._server_is_away = True
         until = time.monotonic() + self._lease_seconds * chance.choice((0, 0.2, 1.2))
 

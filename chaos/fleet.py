@@ -15,6 +15,7 @@ from beatqueue.testing.process import Process
 from chaos.app import READY_FILE_VARIABLE, SETTINGS_VARIABLE
 from chaos.plan import QUEUES
 
+POOL_PATH = "beatqueue:Pool"
 CONCURRENCY = {"solo": 1, "threads": 4, "gevent": 8}
 DEFAULT_CONCURRENCY = 2
 # What a killed worker leaves is removed this much later, as its container would be.
@@ -29,7 +30,11 @@ class Worker:
         self.doomed_at: float | None = None
         self.frozen = False
         command = [sys.executable, "-m", "celery", "-A", "chaos.app", "worker", "-n", f"{name}@chaos"]
-        command += ["-P", pool, "-c", str(CONCURRENCY.get(pool, DEFAULT_CONCURRENCY)), "-Q", ",".join(QUEUES)]
+        if pool == POOL_PATH:
+            settings = settings | {"worker_pool": pool}
+        else:
+            command += ["-P", pool]
+        command += ["-c", str(CONCURRENCY.get(pool, DEFAULT_CONCURRENCY)), "-Q", ",".join(QUEUES)]
         env = {SETTINGS_VARIABLE: json.dumps(settings), "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"}
         self._ready_file = directory / f"{name}.ready"
         env[READY_FILE_VARIABLE] = str(self._ready_file)

@@ -9,6 +9,7 @@ from beatqueue.broker import census
 from beatqueue.broker.counts import MINUTES_KEPT
 from beatqueue.broker.envelope import Summary
 from beatqueue.broker.errors import ServerFull
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import MICROSECONDS, Server
 
 # A little less than a housekeeper's period, so that a lone one never waits for its own turn to end.
@@ -43,7 +44,7 @@ def ready_since(task: Summary, now: datetime) -> datetime | None:
 
 def _measure(server: Server, now: datetime) -> Ages:
     ages: Ages = {}
-    lanes = (lane for queue in census.declared_queues(server) for lane in server.keys.lanes(queue))
+    lanes = lanes_of(server, census.declared_queues(server))
     for lane, measure in census.measure(server, lanes):
         for since in filter(None, (ready_since(task, now) for task in measure.front)):
             ages[lane.queue] = max(ages.get(lane.queue, 0), round((now - since).total_seconds(), 1))

@@ -179,7 +179,6 @@ def resign(server: Server, name: str) -> None:
         shard.call("ZREM", shard.keys.promoters, name)
 
 
-
 def housekeeping_thread(
     server: Server, name: str | None = None, does_chores: bool = True
 ) -> Callable[[], None]:

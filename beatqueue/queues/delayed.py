@@ -79,7 +79,9 @@ def _reread(server: Server, entries: Sequence[Entry]) -> list[Delayed]:
     return [
         Delayed(0, lane, entry, message)
         for lane, names in by_lane.items()
-        for entry, message in zip(names, server.shard_of(lane).call("HMGET", server.keys.parked(lane), *names), strict=True)
+        for entry, message in zip(
+            names, server.shard_of(lane).call("HMGET", server.keys.parked(lane), *names), strict=True
+        )
         if message is not None
     ]
 

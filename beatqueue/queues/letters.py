@@ -75,7 +75,11 @@ def with_messages(server: Server, letters: Iterable[Letter]) -> Iterator[tuple[L
         for box, some in by_box(page).items():
             fields = (f"{letter.id}:message" for letter in some)
             messages.update(
-                zip(some, server.shard_of(box.lane()).call("HMGET", server.keys.dead_letters(str(box)), *fields), strict=True)
+                zip(
+                    some,
+                    server.shard_of(box.lane()).call("HMGET", server.keys.dead_letters(str(box)), *fields),
+                    strict=True,
+                )
             )
         yield from ((letter, message) for letter in page if (message := messages[letter]) is not None)
 

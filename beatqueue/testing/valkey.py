@@ -9,6 +9,13 @@ from redis import Redis
 from beatqueue.testing.process import Process, free_port
 
 
+def find_server() -> str:
+    program = shutil.which("valkey-server")
+    if program is None:
+        raise FileNotFoundError("valkey-server is not on PATH. Install Valkey 7.2 or later.")
+    return program
+
+
 class Valkey:
     """`options` are extra command-line words, such as `"--maxmemory", "8mb"`."""
 
@@ -17,22 +24,21 @@ class Valkey:
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = Redis.from_url(self.url)
-        self._options = options
+        self.options = options
 
     def start(self) -> None:
         """Start the server, on the data it had if it ran before."""
-        program = shutil.which("valkey-server")
-        if program is None:
-            raise FileNotFoundError("valkey-server is not on PATH. Install Valkey 7.2 or later.")
+        program = find_server()
         self.directory.mkdir(parents=True, exist_ok=True)
         command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.directory)]
-        command += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction", *self._options]
+        command += ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction", *self.options]
         self.process = Process(command, self.directory / "valkey.log")
         self.process.wait_for_output("Ready to accept connections")
 
     def kill(self) -> None:
         self.client.connection_pool.disconnect()
-        self.process.kill()
+        if hasattr(self, "process"):
+            self.process.kill()
 
     def __enter__(self) -> Self:
         self.start()

@@ -124,6 +124,8 @@ def _write_back(address: Address, client: Any) -> None:
         # A clone of the connection reads these again.
         client.alt = address.bare_urls()
         client.hostname = client.alt[0]
+    if address.sentinel:
+        client.transport_options = {**client.transport_options, "master_name": address.sentinel.master_name}
 
 
 def _check_queue_order(options: Mapping[str, Any]) -> None:

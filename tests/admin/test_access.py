@@ -74,9 +74,7 @@ def test_each_route_is_closed_to_strangers_and_each_change_to_readers(mount):
     assert client.get("healthz").json() == {"status": "ok"}
 
 
-@pytest.mark.parametrize(
-    "header", ["", "Bearer", f"Basic {TOKEN}", TOKEN, f"Bearer {TOKEN}x", "Bearer é"]
-)
+@pytest.mark.parametrize("header", ["", "Bearer", f"Basic {TOKEN}", TOKEN, f"Bearer {TOKEN}x", "Bearer é"])
 def test_anything_but_the_token_is_a_401(mount, header):
     response = mount().get(f"api/admin/queues?token={TOKEN}", headers={"Authorization": header.encode()})
 

@@ -41,7 +41,7 @@ def test_a_consumer_holds_no_more_than_its_prefetch_and_gives_it_back_on_close(c
     server = connection.transport.server
     connection.release()
 
-    assert dead_letters.boxes(server) == [("rejected", "inbox")]
+    assert dead_letters.boxes(server) == [dead_letters.Box("rejected", "inbox")]
     with connect(valkey.url).SimpleQueue("inbox") as inbox:
         left = [inbox.get_nowait() for _ in range(3)]
     assert [(message.payload, "redelivered" in message.delivery_info) for message in left] == [
