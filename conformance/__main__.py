@@ -1,5 +1,6 @@
 """The command line of the conformance run."""
 
+import os
 import signal
 from collections import Counter
 from pathlib import Path
@@ -24,10 +25,12 @@ def to_repeat(shard: shards.Shard, verdicts: dict[str, str]) -> shards.Shard:
 @click.command()
 @click.option("-k", "--keyword", default="", help="Run only the tests that match, as with pytest's -k.")
 @click.option("--shards", "at_once", type=click.IntRange(min=1), default=4, help="How many run at once.")
-def main(keyword: str, at_once: int) -> None:
+@click.option("--pool", is_flag=True, help="Use beatqueue:Pool in place of prefork.")
+def main(keyword: str, at_once: int, pool: bool) -> None:
     """Run Celery's integration suite on beatqueue. Fail if a test passes only on stock's transport."""
     # Shards have their own process groups, so they end only if this process gets to stop them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ["CONFORMANCE_POOL"] = "beatqueue:Pool" if pool else "prefork"
     directory = Path(mkdtemp(prefix="beatqueue-conformance-"))
     click.echo(f"The suite and its logs are in {directory}")
     root = suite.download(directory)
