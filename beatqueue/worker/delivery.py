@@ -34,6 +34,7 @@ class Delivery:
         "started_at",
         "token",
         "wants_requeue",
+        "was_killed",
     )
 
     def __init__(self, outcomes: Outcomes, token: str, serial: int, raw: bytes, permit: float) -> None:
@@ -53,7 +54,7 @@ class Delivery:
         self.must_ask = False
         self.request: Any = None
         self.job: Any = None
-        self.in_pool = self.quick = self.wants_requeue = False
+        self.in_pool = self.quick = self.wants_requeue = self.was_killed = False
         self.started_at = 0.0
 
     def summary(self) -> Summary:

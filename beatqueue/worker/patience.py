@@ -13,7 +13,7 @@ from beatqueue.transport.publishing import Publisher
 # Enough for any retry or canvas step. A task that floods a full server is refused like any producer.
 MAX_SENDS_PER_TASK_WHEN_FULL = 1000
 
-# For each worker of this process, or of the one that it was forked from: whether it waits.
+# For each worker of this process, or of the one that it was forked from: whether it waits for now.
 workers: dict[object, Callable[[], bool]] = {}
 
 
@@ -23,11 +23,13 @@ def install() -> None:
 
 
 def is_stopping() -> bool:
+    return _is_set("should_stop") or _is_set("should_terminate")
+
+
+def _is_set(flag: str) -> bool:
     # Not imported, as producers have no use for the worker's modules.
-    state = sys.modules["celery.worker.state"]
-    stop, terminate = state.should_stop, state.should_terminate
-    # Each holds an exit code, which may be 0.
-    return not ((stop is None or stop is False) and (terminate is None or terminate is False))
+    exit_code = getattr(sys.modules["celery.worker.state"], flag)
+    return exit_code is not None and exit_code is not False
 
 
 def _in_worker() -> bool:
@@ -38,10 +40,15 @@ def _in_worker() -> bool:
 
 
 def _is_patient() -> bool:
-    return _in_worker() and not is_stopping() and all(waits() for waits in workers.values())
+    return _in_worker() and not _is_set("should_terminate") and all(waits() for waits in workers.values())
 
 
 def _may_overfill() -> bool:
-    return _in_worker() and not (
-        current_task and len(current_task.request.children) >= MAX_SENDS_PER_TASK_WHEN_FULL
-    )
+    """Called once for each send."""
+    if not _in_worker():
+        return False
+    if not current_task:
+        return True
+    request = current_task.request
+    request.beatqueue_sends = sends = getattr(request, "beatqueue_sends", 0) + 1
+    return bool(sends <= MAX_SENDS_PER_TASK_WHEN_FULL)

@@ -51,7 +51,7 @@ class PoolWatch:
         on_error = options["error_callback"]
         options["callback"] = partial(self._on_result, delivery, options["callback"], on_error)
         if self._in_process:
-            target = partial(_catching, target)
+            target = partial(_catching, delivery, target)
             message = delivery.request.message
             if delivery.token and len(args) == 6 and args[3] is message.body and message.is_plain_json:
                 # The tracer would decode the body again, and slowly. It takes one with no type as it is.
@@ -67,12 +67,12 @@ class PoolWatch:
         if isinstance(result, ExceptionInfo):
             self._on_error(delivery, on_error, result)
             return
-        failed, value, seconds = result
+        failed, value, _ = result
         try:
             if failed:
                 settle_failure(delivery, value, partial(on_result, result), in_task=True)
-            elif seconds is None and celery_internals.was_cancelled(delivery.request):
-                # A killed greenlet reports a success that took no time.
+            elif delivery.was_killed:
+                # Celery reports a killed greenlet as a success.
                 settle_cut_short(delivery)
             else:
                 try:
@@ -99,9 +99,12 @@ class PoolWatch:
             self._on_error(delivery, lambda _: on_timeout(soft, seconds), ExceptionInfo())
 
 
-def _catching(target: Any, *args: Any) -> Any:
+def _catching(delivery: Delivery, target: Any, *args: Any) -> Any:
     """What escapes Celery's tracer would otherwise end a thread or greenlet with no callback at all."""
     try:
         return target(*args)
     except Exception:
         return ExceptionInfo()
+    except BaseException:
+        delivery.was_killed = True
+        raise

@@ -9,9 +9,8 @@ from kombu.utils.functional import maybe_list
 
 from beatqueue.broker.envelope import NO_STAMP, Stamp, mapping, sent_at_of
 from beatqueue.broker.revokes import KEEP_COUNT, read_revokes, stamp_subject
+from beatqueue.broker.rewriting import REPLAYED_HEADER
 from beatqueue.broker.server import MICROSECONDS, Server
-
-REPLAYED_HEADER = "beatqueue_replayed"
 
 
 class Revokes:

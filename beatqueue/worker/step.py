@@ -52,7 +52,8 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
         conf.worker_cancel_long_running_tasks_on_connection_loss = False
         on_startup = conf.broker_connection_retry_on_startup
         waits_at_start = conf.broker_connection_retry if on_startup is None else on_startup
-        patience.workers[self] = lambda: waits_at_start or self._has_started or os.getpid() != self._pid
+        self._waits_at_start = waits_at_start
+        patience.workers[self] = self._waits
         self._hear_of_shutdown(consumer.controller)
 
     def create_intake(self, consumer: Any) -> remote_control.Intake:
@@ -96,6 +97,12 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
             atexit.register(self._leave)
         else:
             self._leave()
+
+    def _waits(self) -> bool:
+        if patience.is_stopping():
+            # A warm stop sees its tasks to their end, which the server must hear of.
+            return os.getpid() == self._pid and bool(self._holder.tokens)
+        return self._waits_at_start or self._has_started or os.getpid() != self._pid
 
     def _leave(self) -> None:
         self._keeper.stop()

@@ -19,7 +19,7 @@ class StockPoolStep(WorkerStep):
         consumer.on_task_request = intake.dispatcher.admit
         watch = intake.dispatcher.watch
         self._blocks_while_running = watch.is_solo
-        if watch.is_solo or watch.has_threads:
+        if watch.is_solo or watch.has_threads or consumer.pool.is_green:
             consumer.cancel_active_requests = self._cancel_in_process
         return intake
 
@@ -38,11 +38,13 @@ class StockPoolStep(WorkerStep):
         return watch.has_threads and bool(watch.running)
 
     def _cancel_in_process(self) -> None:
-        """On these pools Celery's cold stop raises `NotImplementedError`, which on solo fails the task."""
+        """On these pools Celery's cold stop raises in its signal handler, and on solo fails the task."""
         watch = self._intake.dispatcher.watch
         if watch.is_solo and watch.running:
             raise WorkerTerminate(EX_FAILURE)
-        # Celery would now wait for the threads inside its signal handler, which may have interrupted a lock.
+        for request in list(watch.running) if watch.pool.is_green else ():
+            watch.pool.terminate_job(request.worker_pid)
+        # Celery would now wait for the pool inside the handler, which may have interrupted a lock.
         watch.pool.stop = lambda: None
 
     def _spare_jobs_from_flush(self, pool: Any) -> None:

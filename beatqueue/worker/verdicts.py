@@ -5,6 +5,7 @@ from typing import Any
 
 from billiard.einfo import ExceptionWithTraceback
 from celery.exceptions import Ignore, Reject, Retry, Terminated, WorkerLostError
+from celery.worker import state
 from kombu.utils.encoding import safe_repr
 
 from beatqueue.broker.dead_letters import Death, Reason
@@ -44,9 +45,10 @@ def settle_failure(delivery: Delivery, failure: Any, tell_celery: Callable[[], N
 
 
 def settle_cut_short(delivery: Delivery) -> None:
-    """For a task that a cold shutdown killed."""
+    """For a task that was killed, by a cold shutdown or by `terminate`."""
     outcomes = delivery.outcomes
-    if was_revoked(delivery.request):
+    # A greenlet may end before Celery has announced the revoke.
+    if was_revoked(delivery.request) or delivery.request.id in state.revoked:
         outcomes.finish(delivery)
     elif delivery.request.task.acks_late:
         outcomes.interrupt(delivery, counted=False)

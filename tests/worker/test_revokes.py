@@ -37,9 +37,10 @@ def test_a_task_delayed_by_a_month_is_ended_when_it_is_revoked(project, valkey, 
     assert waiting_lanes(project.server) == project.records("started") == []
 
 
-def test_a_terminated_task_is_neither_run_again_nor_dead(project, valkey):
+@pytest.mark.parametrize("pool", ["prefork", "gevent"])
+def test_a_terminated_task_is_neither_run_again_nor_dead(project, valkey, pool):
     shop = project.define(SHOP, result_backend=valkey.url)
-    project.worker(pool="prefork")
+    project.worker(pool=pool)
     results = [task.delay("long", "never") for task in (shop.early, shop.late)]
     project.wait_for_records("started", 2)
     for result in results:

@@ -56,3 +56,18 @@ def test_a_full_server_refuses_producers_and_a_new_worker_drains_it(project, val
     assert project.wait_for_dead() == {failed.id: "failed"}
     assert shop.app.control.ping([worker.name], timeout=20)
     assert worker.stop() == 0
+
+
+def test_a_task_that_floods_a_full_server_is_refused_like_any_producer(project, valkey):
+    source = """
+@app.task(trail=False)
+def flood():
+    for _ in range(1100):
+        early.apply_async(("flotsam",), queue="other")
+"""
+    shop = project.define(SHOP + source)
+    result = shop.flood.delay()
+    valkey.client.config_set("maxmemory", "100kb")
+    project.worker()
+    assert project.wait_for_dead() == {result.id: "failed"}
+    assert valkey.client.llen("other") == 1000

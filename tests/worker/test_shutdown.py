@@ -47,7 +47,7 @@ def test_what_a_cold_stop_cuts_short_is_handed_back_at_once_and_not_counted(proj
 
 @pytest.mark.parametrize("pool", ["beatqueue", "prefork", "gevent", "solo"])
 def test_an_early_ack_task_that_a_cold_stop_cuts_short_is_dead_at_once(project, valkey, pool):
-    shop = project.define(SHOP, broker_transport_options={"lease_seconds": 600})
+    shop = project.define(SHOP, result_backend=valkey.url, broker_transport_options={"lease_seconds": 600})
     charge = shop.early.delay("charge", "never")
     worker = project.worker(pool=pool)
     project.wait_for_records("started")
@@ -103,3 +103,22 @@ def test_a_cold_stop_cannot_cut_a_thread_short_so_its_task_ends_once(project, va
     assert project.records("finished") == ["behind", "two leases later", "running"]
     assert project.dead() == []
     assert "Traceback" not in leaving.output
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_a_warm_stop_waits_for_a_server_that_its_last_task_needs(project, valkey, pool):
+    valkey.client.config_set("appendfsync", "always")
+    shop = project.define(SHOP, broker_transport_options={"publish_timeout": 0.05})
+    leaving = project.worker(pool=pool)
+    (shop.early.s("first", "go") | shop.early.si("second")).delay()
+    project.wait_for_records("started")
+    leaving.signal(signal.SIGTERM)
+    leaving.wait_for_output("Warm shutdown")
+    valkey.kill()
+    project.open("go")
+    project.wait_for_records("finished")
+    leaving.wait_for_output("waiting for the broker")
+    valkey.start()
+
+    assert leaving.wait() == 0
+    assert (valkey.client.llen("celery"), project.leased(), project.dead()) == (1, 0, [])

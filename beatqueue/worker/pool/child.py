@@ -187,8 +187,8 @@ class Child:
         """On a thread, so that coroutines can be revoked while the main thread runs a task."""
         while True:
             if not self._listen_once():
-                # Ends any wait for a server that is away, which only tasks have reason to sit out.
-                is_idle = not (self._seat.running or self._seat.coroutines)
+                # Ends any wait for a server that is away, unless there is a task to see to its end.
+                is_idle = not (self._seat.running or self._seat.coroutines or self._holder.tokens)
                 state.should_stop = 0 if is_idle else None
                 time.sleep(LISTEN_SECONDS)
 

@@ -17,13 +17,14 @@ from celery.worker import state
 from beatqueue.broker.fetching import Fetched
 from beatqueue.broker.journal import Progress
 from beatqueue.broker.limits import LIMITS_HEADER
+from beatqueue.broker.rewriting import REPLAYED_HEADER
 from beatqueue.worker.celery_internals import uses_own_json_decoder
 from beatqueue.worker.delivery import Delivery
 from beatqueue.worker.dispatcher import Dispatcher
 from beatqueue.worker.outcomes import Outcomes
 from beatqueue.worker.pool.seat import Seat
 from beatqueue.worker.requests import request_for
-from beatqueue.worker.revokes import REPLAYED_HEADER, Revokes
+from beatqueue.worker.revokes import Revokes
 from beatqueue.worker.verdicts import settle_failure
 
 logger = logging.getLogger(__name__)
