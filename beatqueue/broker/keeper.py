@@ -83,7 +83,7 @@ class Keeper:
         self._brief = brief
         self._descriptor = descriptor
         self._housekeeper = Housekeeper(Server(brief.address, brief.options), brief.holder)
-        self._housekeeper.after_renewing = self._renew_children
+        self._housekeeper.more_holders = lambda: list(self._children)
         leases = Leases(self._housekeeper.server, brief.holder)
         self._worker = Ward(leases, Journal(descriptor), STALL_SECONDS, brief.blocks_while_running)
         self._seats: list[Journal] = []
@@ -123,10 +123,6 @@ class Keeper:
             for journal in self._seats
             if (name := journal.holder)
         }
-
-    def _renew_children(self) -> None:
-        for ward in self._children.values():
-            ward.leases.renew()
 
 
 def _ended(timeout: float) -> bool:

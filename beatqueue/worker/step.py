@@ -13,6 +13,7 @@ from celery.exceptions import WorkerShutdown
 from beatqueue.broker.durability import enforce
 from beatqueue.broker.errors import BrokerError, UnsafeServer
 from beatqueue.broker.fetching import Holder
+from beatqueue.broker.housekeeping import resign
 from beatqueue.broker.keeper import Brief
 from beatqueue.broker.leases import Profile
 from beatqueue.broker.reaping import reap
@@ -110,7 +111,7 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
             return
         try:
             reap(self._holder.leases, self._journal)
-            self._server.call("ZREM", self._server.keys.promoters, self._holder.leases.holder)
+            resign(self._server, self._holder.leases.holder)
         except BrokerError as error:
             logger.warning("Leases were not handed back, so they will run out by themselves. %s", error)
 

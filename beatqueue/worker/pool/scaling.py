@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from beatqueue.broker.keys import NOTICES, Lane
+from beatqueue.broker.census import count_ready
 from beatqueue.broker.server import Server
 from beatqueue.worker.pool.supervisor import Supervisor
 
@@ -26,10 +26,6 @@ class Scaling:
         self._measure_at = now + MEASURE_EVERY_SECONDS
         children = self._supervisor.children
         busy = sum(child.seat.was_busy_since(now - MEASURE_EVERY_SECONDS) for child in children)
-        self._load = busy + broadcasts + (self._count_ready(queues) if busy == len(children) else 0)
+        backlog = count_ready(self._server, queues, notices=True) if busy == len(children) else 0
+        self._load = busy + broadcasts + backlog
         self._scaler.maybe_scale()
-
-    def _count_ready(self, queues: list[str]) -> int:
-        keys = self._server.keys
-        lanes = [lane for queue in queues for lane in (Lane(queue, NOTICES), *keys.lanes(queue))]
-        return sum(self._server.call("LLEN", keys.ready(lane)) for lane in lanes)
