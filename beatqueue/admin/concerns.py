@@ -80,12 +80,12 @@ def _of_queue(depth: Depth, is_unserved: bool) -> Iterator[Concern]:
     )
     if depth.paused:
         yield Concern(
-            topic="queue_paused", severe=False, title=f"{name} is paused", detail=waiting, queue=name
+            topic="queue_paused", severe=False, title=f"Queue {name} is paused", detail=waiting, queue=name
         )
     elif is_unserved and depth.ready:
         detail = f"{waiting} Start a worker with `--queues {name}`."
         yield Concern(
-            topic="no_consumer", severe=True, title=f"No worker takes from {name}", detail=detail, queue=name
+            topic="no_consumer", severe=True, title=f"Queue {name} has no worker", detail=detail, queue=name
         )
     elif age > LATE_TASK:
         advice = (
@@ -94,7 +94,7 @@ def _of_queue(depth: Depth, is_unserved: bool) -> Iterator[Concern]:
         yield Concern(
             topic="queue_late",
             severe=age > VERY_LATE_TASK,
-            title=f"{name} is {show_duration(age)} behind",
+            title=f"Queue {name} is {show_duration(age)} behind",
             detail=f"{counted(depth.ready, 'task')} waiting, {depth.running:,} running. {advice}",
             queue=name,
         )

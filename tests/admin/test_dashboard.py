@@ -46,7 +46,9 @@ def visit(browser, shop):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", note_message)
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-        page.on("request", lambda request: TOKEN in request.url.partition("#")[0] and faults.append(request.url))
+        page.on(
+            "request", lambda request: TOKEN in request.url.partition("#")[0] and faults.append(request.url)
+        )
         page.goto(f"./{path}#token={token}" if token else f"./{path}")
         page.wait_for_selector("#main" if token else "#token")
         page.wait_for_load_state()

@@ -43,12 +43,12 @@ def relative(moment: datetime | None) -> str:
     if moment is None:
         return NOTHING
     seconds = round((moment - datetime.now(UTC)).total_seconds())
-    length = duration(timedelta(seconds=seconds))
+    length = _rough(seconds)
     return _time(moment, "title", f"in {length}" if seconds > 0 else f"{length} ago" if seconds else "now")
 
 
 def lasting(since: datetime) -> str:
-    return _time(since, "title", f"for {duration(max(datetime.now(UTC) - since, timedelta(seconds=1)))}")
+    return _time(since, "title", f"for {_rough(max(round((datetime.now(UTC) - since).total_seconds()), 1))}")
 
 
 def absolute(moment: datetime | None) -> str:
@@ -57,6 +57,11 @@ def absolute(moment: datetime | None) -> str:
         if moment is None
         else _time(moment, "text", f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC")
     )
+
+
+def _rough(seconds: int) -> str:
+    """Past a few minutes, ticking seconds only distract."""
+    return duration(timedelta(seconds=seconds if abs(seconds) < 300 else 60 * round(seconds / 60)))
 
 
 def _time(moment: datetime, local: str, text: str) -> Markup:
