@@ -34,9 +34,11 @@ def main(keyword: str, at_once: int, pool: bool) -> None:
     directory = Path(mkdtemp(prefix="beatqueue-conformance-"))
     click.echo(f"The suite and its logs are in {directory}")
     root = suite.download(directory)
-    for name, reason in suite.left_out(root).items():
+    left_out = suite.left_out(root, pool)
+    for name, reason in left_out.items():
         click.echo(f"Left out: {name} ({reason})")
-    tests = shards.collect(root, keyword, OURS, directory / "collection")
+    collected = shards.collect(root, keyword, OURS, directory / "collection")
+    tests = [test for test in collected if suite.is_wanted(test, left_out)]
 
     click.echo(f"Running {len(tests)} tests of {root.name} on beatqueue")
     plan = shards.split(tests)

@@ -65,8 +65,7 @@ def collect(root: Path, keyword: str, transport: str, directory: Path) -> list[s
         process = start_pytest(cleanup, root, arguments, transport, directory)
         if process.wait() != 0:
             raise ChildProcessError(f"No tests could be collected:\n{process.output}")
-    listing = takewhile(bool, process.output.splitlines())
-    return [test for test in listing if suite.is_wanted(test)]
+    return list(takewhile(bool, process.output.splitlines()))
 
 
 def split(tests: list[str]) -> list[Shard]:

@@ -358,3 +358,17 @@ def test_django_closes_its_connections_between_tasks_and_async_tasks_can_use_its
     project.wait_for_records("awaited", 3)
     assert worker.stop() == 0
     assert "Traceback" not in worker.output
+
+
+def test_a_receiver_that_the_parent_connects_late_is_called(project):
+    source = """
+from celery import signals
+
+@signals.worker_ready.connect
+def listen(**_):
+    signals.task_received.connect(lambda request, **_: record("received", request.args), weak=False)
+"""
+    shop = project.define(SHOP + source)
+    shop.early.delay("first")
+    start(project)
+    assert project.wait_for_records("received") == [["first"]]

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import billiard
+from celery import signals
 
 from beatqueue.broker.fetching import Holder
 from beatqueue.worker.pool.orders import Order
@@ -30,6 +31,12 @@ class Cut(NamedTuple):
     kill_at: float
 
 
+def receivers_of_moved_signals() -> set[object]:
+    """Of the signals that prefork sends in the parent, and this pool in its children."""
+    moved = (signals.task_received, signals.task_revoked, signals.task_rejected, signals.task_unknown)
+    return {key for each in moved for key, _ in each.receivers}
+
+
 class ChildProcess:
     def __init__(
         self, index: int, seat: Seat, holder: Holder, main: Callable[[Seat, Holder, Connection], None]
@@ -40,7 +47,7 @@ class ChildProcess:
         self.cut: Cut | None = None
         self.warned_at_serial = 0
         self.has_orders = False
-        self.started_at = time.monotonic()
+        self.receivers = receivers_of_moved_signals()
         seat.journal.holder = holder.leases.holder
         self._pipe, far_end = Pipe()
         self._process = billiard.get_context("fork").Process(target=main, args=(seat, holder, far_end))

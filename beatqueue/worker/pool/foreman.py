@@ -14,7 +14,7 @@ from beatqueue.broker.fetching import Holder
 from beatqueue.transport.channel import Callback, Channel
 from beatqueue.transport.control import stamps_of
 from beatqueue.transport.message import Message
-from beatqueue.worker.pool.child_process import ChildProcess
+from beatqueue.worker.pool.child_process import ChildProcess, receivers_of_moved_signals
 from beatqueue.worker.pool.mirror import mirrored
 from beatqueue.worker.pool.orders import Broadcast, Order, Orders, Revoked
 from beatqueue.worker.pool.scaling import Scaling
@@ -68,6 +68,7 @@ class Foreman:
 
     def step(self, now: float) -> bool:
         self.step_at = now + TICK_SECONDS
+        self._follow_receivers()
         self._supervisor.tick()
         self._scaling.step(now, self.queues, len(self._broadcasts))
         changed, self._orders_changed = self._orders_changed, False
@@ -108,6 +109,13 @@ class Foreman:
         elif name in _ORDERING_COMMANDS:
             self._tell_all(self._orders())
         return reply
+
+    def _follow_receivers(self) -> None:
+        """A receiver that is connected late, as from `worker_ready`, reaches only new children."""
+        receivers = receivers_of_moved_signals()
+        for child in self._supervisor.children:
+            if not receivers <= child.receivers:
+                child.retire()
 
     def _tell_all(self, order: Order) -> None:
         for child in self._supervisor.children:
