@@ -97,6 +97,8 @@ def listings(bench: Bench) -> Figures:
     """With fifty runs for each schedule."""
     _store_distant(bench)
     _store_runs(bench)
+    bench.celery("beat")
+    wait_for(lambda: bench.schedules.health().has_live_scheduler)
     schedules, size = bench.schedules, bench.size
 
     def any_id() -> str:

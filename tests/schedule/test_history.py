@@ -150,3 +150,16 @@ def test_a_wait_for_the_broker_makes_a_slot_late_and_not_missed(store):
     beat = Beat(store, {})
     upsert(store, cron="@hourly", catch_up=False)
     assert [claim.slot for claim in beat.claim(START + 70 * MINUTE, waited=20 * MINUTE)] == [MIDNIGHT + HOUR]
+
+
+def test_an_edit_moves_no_other_schedule_and_makes_no_replica_deploy_again(store):
+    beat = Beat(store, {"b": entry(0), "c": {"task": "work", "schedule": 60}})
+
+    def others():
+        with store.read() as connection:
+            return store.schedules()["b"], store.schedules()["c"], beat.replica.fleet(connection, START)
+
+    before = others()
+    upsert(store, cron="0 18 * * *")
+    upsert(store, MIDNIGHT + 15 * HOUR, cron="0 9 * * *")
+    assert (others(), store.schedules()["a"].next_slot) == (before, MIDNIGHT + DAY + 9 * HOUR)

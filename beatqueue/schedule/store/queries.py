@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, union_all
 
 from beatqueue.schedule.clock import NEVER
 from beatqueue.schedule.refusals import Refusal
@@ -50,6 +50,10 @@ def page(
 ) -> tuple[list[Any], int]:
     """The rows of one page, by id, and how many there are on all pages."""
     conditions = _conditions(namespace, state)
+    if state == State.IDLE and connection.dialect.name == "sqlite":
+        # The same rows, found in indexes alone. SQLite would look up each row, at ten times the cost.
+        others = (select(_column.key).where(*_conditions(namespace, other)) for other in State if other != state)
+        conditions = [*_conditions(namespace, None), _column.key.not_in(union_all(*others))]
     conditions += (_column.listing.contains(word, autoescape=True) for word in words)
     # With a rare state, its own index is the quicker way, and the expression keeps the planner on it.
     order = _column.listing if state in (None, State.IDLE) else _column.listing + ""
