@@ -2,6 +2,7 @@ import json
 from base64 import b64decode
 from contextlib import ExitStack
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 import pytest
@@ -12,7 +13,7 @@ from beatqueue import Scheduler, Schedules
 from beatqueue.schedule.clock import to_instant
 from beatqueue.schedule.store import schema
 from beatqueue.schedule.store.database import Database
-from beatqueue.schedule.store.tables import runs, schedules
+from beatqueue.schedule.store.tables import metadata, runs, schedules
 from beatqueue.schedule.store.url import database_url
 from beatqueue.settings import Settings
 from beatqueue.testing.waiting import wait_for
@@ -21,10 +22,12 @@ from tests.support.pgbouncer import shared_pgbouncer
 from tests.support.postgres import shared_postgres
 from tests.tasks.isolation import own_apps
 
+KINDS = ["sqlite", "postgres", "pgbouncer", "mariadb"]
 
-@pytest.fixture(params=["sqlite", "postgres", "pgbouncer", "mariadb"])
+
+@pytest.fixture(params=KINDS)
 def any_url(request, tmp_path):
-    """An empty database of each kind. The tests that use it are the conformance suite."""
+    """An empty database of each kind. The tests that use it, or `store`, are the conformance suite."""
     return empty_database(request.param, tmp_path)
 
 
@@ -75,11 +78,23 @@ def open_store(tmp_path):
         store.close()
 
 
-@pytest.fixture
-def store(open_store, any_url):
-    store = open_store(any_url)
+@pytest.fixture(params=KINDS)
+def store(request, open_store, tmp_path):
+    """Empty tables in each kind of database. A server's are made once, which takes longer than most tests."""
+    kind = request.param
+    if kind in ("postgres", "pgbouncer"):
+        shared_postgres()  # another test may have left it stopped
+    store = open_store(empty_database(kind, tmp_path) if kind == "sqlite" else reused_database(kind))
     schema.migrate(store)
+    with store.write() as connection:
+        for table in metadata.sorted_tables:
+            connection.execute(table.delete())
     return store
+
+
+@cache
+def reused_database(kind):
+    return empty_database(kind, None)
 
 
 class Sent(NamedTuple):

@@ -76,10 +76,11 @@ def define(isolated, project, open_schedules, tmp_path):
     return define
 
 
-@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent"])
+@pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent", "beatqueue:Pool"])
 def test_runs_leave_their_outcome_result_and_log_on_every_pool(define, project, pool):
-    schedules = define()
-    worker = project.worker(pool=pool)
+    is_ours = pool == "beatqueue:Pool"
+    schedules = define(**({"worker_pool": pool} if is_ours else {}))
+    worker = project.worker(pool="prefork" if is_ours else pool)
     assert "Schedule 'refused' is refused" in worker.output
 
     run = schedules.trigger("report", wait=True)
@@ -100,7 +101,7 @@ def test_runs_leave_their_outcome_result_and_log_on_every_pool(define, project, 
     assert schedules.run(polite.id).outcome == "timed_out"
     run = schedules.trigger("deaf", wait=True)
     assert (run.outcome, run.logs, schedules["deaf"].total_failures) == ("timed_out", ["began"], 1)
-    if pool == "prefork":
+    if pool == "prefork" or is_ours:
         project.wait_for_records("deaf")
     assert '[report] counted {"rows": 3, "password": "***"}' in worker.output
 

@@ -222,7 +222,7 @@ def test_a_replica_with_a_database_of_its_own_stands_by_until_the_other_is_gone(
     inbox.wait_for_more(6)
     assert (tmp_path / "other" / "beatqueue.sqlite3").exists()
     assert "Sending due task" in second.output
-    assert len(inbox.slots("a")) == len(set(inbox.slots("a")))
+    assert len(slots := inbox.slots("a")) == len(set(slots))
 
 
 def test_a_replica_whose_clock_is_ahead_sends_nothing_early(project, valkey, inbox):

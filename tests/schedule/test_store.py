@@ -76,7 +76,8 @@ def test_the_migrations_add_up_to_the_tables(store):
         assert compare_metadata(context, tables.metadata) == []
 
 
-def test_a_newer_schema_is_left_untouched(store):
+def test_a_newer_schema_is_left_untouched(open_store, any_url):
+    schema.migrate(store := open_store(any_url))
     store.change(text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'"))
     store.change(text("DROP TABLE beatqueue_manifests"))
     with pytest.raises(NewerSchema, match=r"schema 9999, which is newer.*Upgrade beatqueue"):

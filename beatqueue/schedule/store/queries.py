@@ -52,7 +52,9 @@ def page(
     conditions = _conditions(namespace, state)
     if state == State.IDLE and connection.dialect.name == "sqlite":
         # The same rows, found in indexes alone. SQLite would look up each row, at ten times the cost.
-        others = (select(_column.key).where(*_conditions(namespace, other)) for other in State if other != state)
+        others = (
+            select(_column.key).where(*_conditions(namespace, other)) for other in State if other != state
+        )
         conditions = [*_conditions(namespace, None), _column.key.not_in(union_all(*others))]
     conditions += (_column.listing.contains(word, autoescape=True) for word in words)
     # With a rare state, its own index is the quicker way, and the expression keeps the planner on it.
