@@ -13,7 +13,7 @@ from beatqueue.broker.locks import digest
 from beatqueue.broker.server import Server
 from beatqueue.masking import masked_text
 from beatqueue.queues.filters import DeadFilter, TaskFilter
-from beatqueue.queues.records import CompletedTask, DeadLetter, ErrorGroup, moment
+from beatqueue.queues.records import CompletedTask, DeadLetter, moment
 from beatqueue.queues.shown import shown_arguments
 
 LETTERS_PER_CALL = 100
@@ -25,22 +25,28 @@ _WORD_WITH_A_DIGIT = re.compile(
 
 def select(server: Server, where: TaskFilter) -> Iterator[Letter]:
     """Newest first. A `DeadFilter` chooses among dead letters, and a plain one among completed tasks."""
-    sources = (dead_letters.read_letters(server, box) for box in _boxes(server, where))
-    for letter in heapq.merge(*sources, reverse=True):
-        cover = letter.cover
-        named = where.ids is None or letter.id in where.ids or cover.task_id in where.ids
-        if named and where.admits(cover.task, letter.died) and _has_error(letter, where):
-            yield letter
+    sources = (dead_letters.read_letters(server, box) for box in boxes_of(server, where))
+    return (letter for letter in heapq.merge(*sources, reverse=True) if matches(letter, where))
+
+
+def matches(letter: Letter, where: TaskFilter) -> bool:
+    cover = letter.cover
+    named = where.ids is None or letter.id in where.ids or cover.task_id in where.ids
+    return named and where.admits(cover.task, letter.died) and _has_error(letter, where)
+
+
+def takes_whole_boxes(where: TaskFilter) -> bool:
+    return {name for name, value in vars(where).items() if value is not None} <= {"queue", "reason"}
 
 
 def count(server: Server, where: TaskFilter) -> int:
-    if {name for name, value in vars(where).items() if value is not None} <= {"queue", "reason"}:
-        return sum(dead_letters.count_letters(server, box) for box in _boxes(server, where))
+    if takes_whole_boxes(where):
+        return sum(dead_letters.count_letters(server, box) for box in boxes_of(server, where))
     return sum(1 for _ in select(server, where))
 
 
 def read_message(server: Server, letter: DeadLetter) -> bytes | None:
-    boxes = _boxes(server, DeadFilter(queue=letter.queue, reason=letter.reason))
+    boxes = boxes_of(server, DeadFilter(queue=letter.queue, reason=letter.reason))
     messages = (dead_letters.read_message(server, box, letter.id) for box in boxes)
     return next((message for message in messages if message is not None), None)
 
@@ -91,43 +97,22 @@ def by_box(letters: Iterable[Letter]) -> dict[Box, list[Letter]]:
     return boxes
 
 
-def group_by_error(letters: Iterable[Letter]) -> list[ErrorGroup]:
-    """`letters` are newest first. The largest group comes first."""
-    groups = defaultdict(list)
-    for letter in letters:
-        groups[_group_key(letter)].append(letter)
-    return [
-        ErrorGroup(
-            key=_group_key(group[0]),
-            count=len(group),
-            task=group[0].cover.task,
-            reason=group[0].box.reason,
-            queues=tuple(sorted({letter.box.queue for letter in group})),
-            first_at=moment(group[-1].died),
-            last_at=moment(group[0].died),
-            error=masked_text(group[0].cover.error),
-            letter_id=group[0].id,
-        )
-        for group in sorted(groups.values(), key=len, reverse=True)
-    ]
-
-
 def _has_error(letter: Letter, where: TaskFilter) -> bool:
     if not isinstance(where, DeadFilter):
         return True
     # In the masked text, or the filter would let a secret be guessed letter by letter.
     if where.error is not None and where.error.casefold() not in masked_text(letter.cover.error).casefold():
         return False
-    return where.group is None or where.group.strip().lower() == _group_key(letter)
+    return where.group is None or where.group.strip().lower() == group_key(letter)
 
 
-def _group_key(letter: Letter) -> str:
+def group_key(letter: Letter) -> str:
     cover = letter.cover
     shape = _WORD_WITH_A_DIGIT.sub("#", masked_text(cover.error.removeprefix(cover.worker)))
     return digest(repr((cover.task, letter.box.reason, shape)))[:GROUP_KEY_LENGTH]
 
 
-def _boxes(server: Server, where: TaskFilter) -> list[Box]:
+def boxes_of(server: Server, where: TaskFilter) -> list[Box]:
     if isinstance(where, DeadFilter):
         boxes = [box for box in dead_letters.boxes(server) if where.reason in (None, box.reason)]
     else:

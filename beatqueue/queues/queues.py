@@ -17,6 +17,7 @@ from beatqueue.queues.depths import read_depths, read_workers
 from beatqueue.queues.errors import NotSwitched
 from beatqueue.queues.filters import DeadFilter, TaskFilter, spellings_of
 from beatqueue.queues.finding import locate
+from beatqueue.queues.grouping import Grouper
 from beatqueue.queues.health import health_of
 from beatqueue.queues.limits import as_rule
 from beatqueue.queues.names import Names
@@ -55,6 +56,7 @@ class Queues:
         self._app = app
         self._server = open_server(app)
         self._names = Names(app, self._server)
+        self._grouper = Grouper(self._server)
 
     def close(self) -> None:
         self._server.close()
@@ -135,7 +137,7 @@ class Queues:
     @as_kombu_errors
     def dead_by_error(self, where: DeadFilter | None = None) -> list[ErrorGroup]:
         """The largest group first."""
-        return letters.group_by_error(letters.select(self._server, self._filter(DeadFilter, where)))
+        return self._grouper.groups(self._filter(DeadFilter, where))
 
     @as_kombu_errors
     def raw_message(self, letter: DeadLetter) -> bytes | None:

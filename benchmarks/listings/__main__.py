@@ -54,7 +54,7 @@ COMMANDS = ("schedules list", "schedules history {id}", "queues list", "dead lis
 @click.option("--schedules", type=click.IntRange(min=1), default=100_000, show_default=True)
 @click.option("--runs", type=click.IntRange(min=1), default=5_000_000, show_default=True)
 @click.option("--dead", type=click.IntRange(0, 5000), default=5000, show_default=True)
-@click.option("--delayed", type=click.IntRange(min=0), default=20_000, show_default=True)
+@click.option("--delayed", type=click.IntRange(min=0), default=10_000, show_default=True)
 @click.option("--requests", type=click.IntRange(min=2), default=40, show_default=True, help="For each path.")
 def main(database: str, schedules: int, runs: int, dead: int, delayed: int, requests: int) -> None:
     """Time listings over HTTP and on the command line, with a worker and a scheduler running."""

@@ -223,6 +223,11 @@ def test_dead_letters_are_grouped_replayed_and_deleted_by_what_was_chosen(shop):
     assert client.find(ids[0]).sightings[0].letter.error == f"ValueError('declined at {gate}')"
 
     assert client.delete_dead(ids[0]) == 1
+    ids += shop.kill_some(gate=gate)[1]
+    [regrouped] = client.dead_by_error(DeadFilter(error=gate)).groups
+    assert (regrouped.key, regrouped.count) == (group.key, 3)
+    assert regrouped.letter_id == client.dead(ids[-1]).letters[0].id
+    assert client.delete_dead(ids[-1]) == 1
     shop.project.open(gate)
     assert client.replay(DeadFilter(group=group.key)) == 2
 
