@@ -1,0 +1,1 @@
+"""Runs a mixed load for a long time, and judges whether memory, keys and connections level off."""
