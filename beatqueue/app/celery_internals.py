@@ -39,6 +39,12 @@ def is_set(app: Any, name: str) -> bool:
     return any(key in given for given in conf.maps[:-1] for key in _spellings(conf, name))
 
 
+def forget_backend(app: Any) -> None:
+    """The next use makes a new one."""
+    app._backend_cache = None
+    vars(app._local).pop("backend", None)
+
+
 def keep_django_task(app: Any) -> None:
     """Celery 5.6 takes any subclass of `Celery` to have chosen its own task class."""
     if app.task_cls is Celery.task_cls and any(isinstance(fixup, DjangoFixup) for fixup in app._fixups):

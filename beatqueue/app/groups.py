@@ -23,7 +23,8 @@ def batching(app: Any, acquired: AbstractContextManager[Any]) -> Iterator[Any]:
             yield producer
             return
         with as_operational_errors(producer):
-            batch = PromptBatch(producer.channel)
+            # Celery reads a generator ahead, so the first member says nothing of how slow it is.
+            batch = PromptBatch(producer.channel, first_alone=True)
         with diverted(batch):
             try:
                 yield producer

@@ -11,11 +11,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import redis
+from celery.app import backends
 from celery.backends import redis as stock
 from kombu.exceptions import OperationalError
 
-from beatqueue.app.celery_internals import is_set
+from beatqueue.app.celery_internals import forget_backend, is_set
 from beatqueue.app.defaults import Process
+from beatqueue.app.overfilling import Overfilling
 from beatqueue.broker.options import Options
 from beatqueue.broker.server import PATIENT_PAUSE_SECONDS, Server
 
@@ -23,9 +25,6 @@ logger = logging.getLogger(__name__)
 
 # The rest of publish_timeout lets the error reach the caller in time.
 TIMEOUT_SHARE = 0.95
-_STORE_WHEN_FULL = """#!lua flags=allow-oom
-redis.call('SET', KEYS[1], ARGV[1], unpack(ARGV, 2))
-redis.call('PUBLISH', KEYS[1], ARGV[1])"""
 
 # True while the caller waits for a result, which is worth Celery's own retries.
 _waiting = ContextVar("beatqueue_waiting_for_result", default=False)
@@ -83,8 +82,12 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
         self._subscribing = threading.RLock()
         self._failure: tuple[float, str] = (0, "")
 
+    @property
+    def in_worker(self) -> bool:
+        return Process.is_worker
+
     def is_hurried(self) -> bool:
-        return not (Process.is_worker or self._has_own_policy or _waiting.get())
+        return not (self.in_worker or self._has_own_policy or _waiting.get())
 
     def away(self, error: BaseException) -> OperationalError:
         return OperationalError(f"Cannot reach the result backend {self.as_uri()}: {error}")
@@ -92,7 +95,7 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
     @property
     def client(self) -> Any:
         # Chosen each time, as a worker makes its backend before it knows that it is one.
-        return self._stock_client if Process.is_worker else self._hurried_client
+        return self._workers_client if self.in_worker else self._hurried_client
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         asked_at = time.monotonic()
@@ -126,16 +129,6 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
     def on_chord_part_return(self, *args: Any, **kwargs: Any) -> Any:
         return self._patiently(partial(super().on_chord_part_return, *args, **kwargs))
 
-    def _set(self, key: Any, value: Any, *expires: Any) -> None:
-        try:
-            super()._set(key, value, *expires)
-        except redis.OutOfMemoryError:
-            # A full server must drain, and waiting for room would stop the workers that make it.
-            if not Process.is_worker:
-                raise
-            seconds = next((each for each in (*expires, self.expires) if each is not None), 0)
-            self.client.eval(_STORE_WHEN_FULL, 1, key, value, *(("EX", seconds) if seconds else ()))
-
     def _patiently(self, action: Callable[[], Any], otherwise: Callable[[], Any] | None = None) -> Any:
         """Repeat `action` for as long as the worker would wait for its broker."""
         reported = False
@@ -164,8 +157,8 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
             raise self.away(error.__cause__) from None
 
     @cached_property
-    def _stock_client(self) -> Any:
-        return self._create_client(**self.connparams)
+    def _workers_client(self) -> Any:
+        return Overfilling(connection_pool=self._get_pool(**self.connparams))
 
     @cached_property
     def _hurried_client(self) -> Any:
@@ -175,3 +168,17 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
             if not (is_set(self.app, f"redis_{name}") or f"{name}=" in (self.url or "")):
                 parameters[name] = seconds
         return self._create_client(**parameters)
+
+
+class WorkersResultBackend(ResultBackend):
+    in_worker = True
+
+
+def replace_stock_backend(app: Any) -> None:
+    """For a worker that was given only the transport."""
+    kind, url = backends.by_url(app.backend_cls or app.conf.result_backend, app.loader)
+    if kind is stock.RedisBackend:
+        # By name, which also reaches a child that is spawned.
+        name = f"{__name__}:{WorkersResultBackend.__name__}"
+        app.backend_cls = f"{name}+{url}" if url else name
+        forget_backend(app)

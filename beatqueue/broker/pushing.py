@@ -1,16 +1,24 @@
 """What `sending.send` does for one plain message, with far less for the server to read."""
 
 import time
+from collections.abc import Callable
 
+from beatqueue.broker.errors import BrokerError, Unavailable
 from beatqueue.broker.keys import Lane
-from beatqueue.broker.link import Link
+from beatqueue.broker.link import Link, Word
 from beatqueue.broker.script import load_script
 from beatqueue.broker.sending import partitioned
 from beatqueue.broker.server import Server
 
 
-def push(server: Server, lane: Lane, message: bytes, when_full: bool) -> None:
+def push(
+    server: Server, lane: Lane, message: bytes, when_full: bool, meanwhile: Callable[[], None] | None = None
+) -> None:
+    """`meanwhile` is called at least once, and if possible while the server works."""
     if len(server.shards) > 1:
+        if meanwhile:
+            meanwhile()
+            meanwhile = None
         server = server.shard_of(lane := partitioned(server, lane, message))
     keys = server.keys
     names = keys.senders, keys.ready(lane), keys.wake(lane.queue)
@@ -22,8 +30,28 @@ def push(server: Server, lane: Lane, message: bytes, when_full: bool) -> None:
         if not number:
             is_first = b"0" if link.last_send else b"1"
             number = link.last_send = max(link.last_send + 1, time.time_ns() // 1000)
-        link.evaluate(script, names, number, link.sender.encode(), message, is_first)
+        arguments = number, link.sender, message, is_first
+        if not (meanwhile and _overlap(link, meanwhile, "EVALSHA", script.sha, 3, *names, *arguments)):
+            link.call_script(script, names, *arguments)
         if server.replicas:
             server.replicas.require(link)
 
     server.borrow(attempt)
+
+
+def _overlap(link: Link, meanwhile: Callable[[], None], *command: Word) -> bool:
+    """False if the server refused, perhaps only because it does not have the script yet."""
+    link.send(*command)
+    try:
+        meanwhile()
+    except BaseException:
+        # Its reply is unread.
+        link.close()
+        raise
+    try:
+        link.receive(wait=True)
+    except Unavailable:
+        raise
+    except BrokerError:
+        return False
+    return True

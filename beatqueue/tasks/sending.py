@@ -67,7 +67,8 @@ class Sending:
 
     def delay(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.beatqueue_base.delay is Task.delay and (direct := direct_for(self)):
-            args, kwargs = self.to_wire(args, kwargs)
+            wire = None if kwargs else self.beatqueue_schema.sent.write_positional(args)
+            args, kwargs = (wire, kwargs) if wire else self._write(args, kwargs)
             if (result := direct.send(args, kwargs)) is not None:
                 return result
         return super().delay(*args, **kwargs)  # type: ignore[misc]

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from beatqueue.app.celery_internals import forget_backend
+
 
 def forget_connections(app: Any) -> None:
     """The next send and the next result read the app's URLs again."""
-    app._pool = app.amqp._producer_pool = app._backend_cache = None
-    vars(app._local).pop("backend", None)
+    app._pool = app.amqp._producer_pool = None
+    forget_backend(app)
 
 
 def drop_subscriptions(consumer: Any) -> None:

@@ -79,9 +79,9 @@ class Batch:
 class PromptBatch(Batch):
     """Also due when nothing has been sent for a moment."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, first_alone: bool = False) -> None:
         super().__init__(channel)
-        self._due_at = time.monotonic() + LINGER_SECONDS
+        self._due_at = 0 if first_alone else time.monotonic() + LINGER_SECONDS
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at or super().is_due()

@@ -24,6 +24,7 @@ def _on_worker_init(sender: Any, **_: Any) -> None:
         step = getattr(get_implementation(sender.pool_cls), "beatqueue_step", _STOCK_POOL_STEP)
         sender.app.steps["consumer"].add(step)
         symbol_by_name("beatqueue.schedule.worker.activation:activate")(sender)
+        symbol_by_name("beatqueue.app.result_backend:replace_stock_backend")(sender.app)
 
 
 worker_init.connect(_on_worker_init)

@@ -14,8 +14,10 @@ from kombu.exceptions import OperationalError
 
 from beatqueue import Celery
 from beatqueue.app.defaults import Process
+from beatqueue.broker.dead_letters import boxes
 from beatqueue.testing.waiting import wait_for
 from tests.tasks.isolation import own_apps
+from tests.tasks.result_backend import listening_for_results
 
 # Celery has no way to close the result backend of a thread that has ended.
 pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
@@ -127,6 +129,39 @@ def test_a_worker_does_not_lose_a_result_to_the_server(project, valkey, fault):
     key = f"celery-task-meta-{task_id}"
     assert b'"result": 7' in wait_for(lambda: valkey.client.get(key), "the result")
     assert valkey.client.ttl(key) > 0
+
+
+CANVASES = """
+from celery import chord
+
+@app.task
+def add(*numbers):
+    return sum(numbers)
+
+@app.task
+def total(numbers):
+    record("total", sum(numbers))
+
+@app.task
+def fan_out():
+    chord([add.s(10), add.s(20)], total.s()).delay()
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn", "loader"])
+def test_a_full_server_fails_no_task_that_succeeded(project, valkey, start):
+    shop = project.define(CANVASES, result_backend=valkey.url)
+    with listening_for_results(shop.app):
+        results = [shop.add.delay(number) for number in range(3)]
+        results += [(shop.add.s(1) | shop.add.s(2)).delay(), shop.fan_out.delay()]
+        results.append(chord([shop.add.s(1), shop.add.s(2)], shop.total.s()).delay())
+        valkey.client.config_set("maxmemory", 500_000)
+        # Celery 5.6 has no such setting, and forks.
+        settings = {"worker_pool_start_method": "spawn"} if start == "spawn" else {}
+        project.worker(pool="prefork", settings=settings, env=LOADER if start == "loader" else {})
+        assert [result.get(30) for result in results] == [0, 1, 2, 3, None, None]
+        assert sorted(project.wait_for_records("total", 2)) == [3, 30]
+    assert not boxes(shop.app.connection_for_write().transport.server)
 
 
 def test_a_worker_refuses_a_url_that_turns_the_transport_off(project, tmp_path):

@@ -146,7 +146,19 @@ def test_eager_calls_give_their_results(app, add):
 def test_a_group_is_sent_in_batches_by_our_app(app, add, valkey, round_trips):
     result = celery.group(add.s(number) for number in range(1200)).delay()
     assert queued(valkey) == ids(result.results)
-    assert round_trips.call_count == (2 if isinstance(app, Celery) else 0)
+    assert round_trips.call_count == (3 if isinstance(app, Celery) else 0)
+
+
+def test_a_slow_generators_members_are_sent_as_it_goes(add, valkey):
+    def members():
+        for number in range(6):
+            time.sleep(batch.LINGER_SECONDS)
+            seen.append(len(queued(valkey)))
+            yield add.s(number)
+
+    seen = []
+    celery.group(members()).delay()
+    assert seen == [0, 0, 1, 2, 3, 4]
 
 
 def test_every_way_to_send_knows_the_task_that_is_running(add, valkey):

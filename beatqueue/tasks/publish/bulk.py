@@ -7,6 +7,7 @@ from typing import Any, overload
 from celery import Task, signals
 from kombu.exceptions import OperationalError
 
+from beatqueue.broker.sending import Outgoing
 from beatqueue.tasks.celery_internals import as_operational_errors, default_options
 from beatqueue.tasks.publish.direct import is_unhooked
 from beatqueue.tasks.publish.ids import IdSeries
@@ -123,8 +124,8 @@ class BulkSend:
 
         def add(task_id: str, args: Any) -> None:
             args, kwargs = to_wire(_as_args(args))
-            if stencil and (outgoing := stencil.fill(task_id, args, kwargs, reply_to)):
-                batch.add(outgoing)
+            if stencil and (message := stencil.fill(task_id, args, kwargs, reply_to)):
+                batch.add(Outgoing(stencil.lane, message))
             else:
                 publish(task_id, args, kwargs, reply_to, call, batch)
 

@@ -5,12 +5,15 @@ from typing import Any
 
 from celery import signals
 
+from beatqueue.broker.pushing import push
 from beatqueue.tasks.celery_internals import any_task_is_running, default_options
 from beatqueue.tasks.publish.ids import new_id
 from beatqueue.tasks.publish.shortcut import split
 from beatqueue.tasks.publish.stencil import Stencil
 from beatqueue.tasks.publish.templates import Templates, find_template
+from beatqueue.transport.errors import as_kombu_errors
 
+_push = as_kombu_errors(push)
 _OUR_APP = "beatqueue.app.app"
 _before_publish, _after_publish = signals.before_task_publish, signals.after_task_publish
 
@@ -27,6 +30,8 @@ class Direct:
         wanted = _is_from(app.send_task, _OUR_APP) and is_unhooked(task)
         if wanted and (template := find_template(app, task, task.name, fixed, None)):
             self.stencil = Stencil.cut(template)
+        # A forked child must not use them, and does not: it makes a new `Direct`.
+        self._spare_ids: list[str] = []
         self._templates = Templates.of(app, task)
 
     def is_current(self) -> bool:
@@ -35,14 +40,25 @@ class Direct:
     def send(self, args: Any, kwargs: Any) -> Any:
         """Return the result handle, or None if nothing was sent."""
         assert self.stencil is not None
-        app, template, task_id = self._app, self.stencil.template, new_id()
-        if (outgoing := self.stencil.fill(task_id, args, kwargs, app.thread_oid)) is None:
+        app, ignored = self._app, self.stencil.template.ignore_result
+        try:
+            task_id = self._spare_ids.pop()
+        except IndexError:
+            task_id = new_id()
+        if (message := self.stencil.fill(task_id, args, kwargs, app.thread_oid)) is None:
             return None
-        if not template.ignore_result:
+        if not ignored:
             app.backend.on_task_call(None, task_id)
-        template.publisher.send((outgoing,))
-        result = self._task.AsyncResult(task_id)
-        result.ignored = template.ignore_result
+        result = None
+
+        def meanwhile() -> None:
+            nonlocal result
+            if result is None:
+                result = self._task.AsyncResult(task_id)
+                result.ignored = ignored
+                self._spare_ids.append(new_id())
+
+        _push(self.stencil.template.publisher.server, self.stencil.lane, message, False, meanwhile)
         return result
 
     def _read_hooks(self) -> tuple[Any, ...]:

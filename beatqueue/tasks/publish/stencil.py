@@ -3,9 +3,11 @@
 import re
 import time
 from binascii import b2a_base64
+from functools import lru_cache
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Any
 
+from beatqueue.broker.keys import Lane
 from beatqueue.broker.sending import MAX_MESSAGE_BYTES, Outgoing
 from beatqueue.tasks.publish.template import Template
 
@@ -13,10 +15,16 @@ _GAPS = re.compile(r'(?<=^{"body":")|(?<="delivery_tag":")[^"]+|<id>|"<(?:args|k
 _ORDER = ["", "<id>", "<id>", '"<args>"', '"<kwargs>"', "<id>", '"<reply>"']
 
 
+@lru_cache(maxsize=1)
+def _tag_prefix(milliseconds: int) -> str:
+    return f"{milliseconds >> 16:08x}-{milliseconds & 0xFFFF:04x}-7"
+
+
 class Stencil:
     def __init__(self, template: Template, outgoing: Outgoing, pieces: list[str]) -> None:
         self.template = template
-        self._lane = outgoing.destination
+        assert isinstance(outgoing.destination, Lane)
+        self.lane = outgoing.destination
         self._pieces = pieces
 
     @classmethod
@@ -28,14 +36,14 @@ class Stencil:
         text = outgoing.message.decode()
         return cls(template, outgoing, _GAPS.split(text)) if _GAPS.findall(text)[:-1] == _ORDER else None
 
-    def fill(self, task_id: str, args: Any, kwargs: Any, reply_to: str) -> Outgoing | None:
+    def fill(self, task_id: str, args: Any, kwargs: Any, reply_to: str) -> bytes | None:
         """`task_id` is one of our own. None for a message that must be refused."""
         body, argsrepr, kwargsrepr = self.template.write(args, kwargs)
         a, b, c, d, e, f, g, h, i = self._pieces
-        now = f"{time.time_ns() // 1_000_000:012x}"
+        # A version 7 UUID, whose random part is the task id's.
+        tag = _tag_prefix(time.time_ns() // 1_000_000) + task_id[15:]
         message = (
             f"{a}{b2a_base64(body, newline=False).decode()}{b}{task_id}{c}{task_id}{d}{quoted(argsrepr)}"
-            # The delivery tag is a version 7 UUID, whose random part is the task id's.
-            f'{e}{quoted(kwargsrepr)}{f}{task_id}{g}"{reply_to}"{h}{now[:8]}-{now[8:]}-7{task_id[15:]}{i}'
+            f'{e}{quoted(kwargsrepr)}{f}{task_id}{g}"{reply_to}"{h}{tag}{i}'
         ).encode()
-        return Outgoing(self._lane, message) if len(message) <= MAX_MESSAGE_BYTES else None
+        return message if len(message) <= MAX_MESSAGE_BYTES else None
