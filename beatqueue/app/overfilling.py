@@ -28,7 +28,7 @@ class Overfilling(redis.Redis):
 
     def execute_command(self, *words: Any, **options: Any) -> Any:
         try:
-            return super().execute_command(*words, **options)
+            return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
         except redis.OutOfMemoryError:
             if words[0] in ("EVAL", "EVALSHA"):
                 raise
@@ -38,6 +38,9 @@ class Overfilling(redis.Redis):
         return super().register_script(_HEADER + script)
 
     def pipeline(self, transaction: Any = True, shard_hint: Any = None) -> Any:
+        if not transaction:
+            # Part of it may have run.
+            return super().pipeline(transaction, shard_hint)
         pipeline = _Transaction(self.connection_pool, self.response_callbacks, transaction, shard_hint)
         pipeline.owner = self
         return pipeline
@@ -64,6 +67,6 @@ class _Transaction(Pipeline):
         except redis.ResponseError as error:
             # The server may also fill up between MULTI and EXEC.
             is_full = isinstance(error, redis.OutOfMemoryError) or "because of: OOM" in str(error)
-            if not (is_full and self.transaction):
+            if not is_full:
                 raise
         return self.owner.run_when_full(commands)

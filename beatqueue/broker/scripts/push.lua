@@ -1,10 +1,9 @@
 -- Queues one message that has no delay, slot or lock, unless the server has seen this send before.
 -- KEYS  senders, the lane's ready list, its wake marker
 -- ARGV  the send's number, its sender, the message, and "1" for a sender's first send
-if ARGV[4] == '1' then
-  redis.call('ZREMRANGEBYRANK', KEYS[1], '0', '-10000')
-end
-if redis.call('ZADD', KEYS[1], 'GT', 'CH', ARGV[1], ARGV[2]) == 1 then
+--@include sender
+
+if is_new_send(KEYS[1], ARGV[2], ARGV[1], ARGV[4] == '1') then
   local pushed = redis.pcall('LPUSH', KEYS[2], ARGV[3])
   if type(pushed) == 'table' then
     -- The key has the wrong type. A repeat of this send must fail as well.

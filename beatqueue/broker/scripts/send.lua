@@ -5,21 +5,19 @@
 -- ARGV[2+] the messages of each run in turn
 -- Returns  {task id, id of the task that has its lock}..., for those that were not queued
 --@include delay
+--@include sender
 --@include slot
 
 local senders, promoters, due, slots, locks, reviews = unpack(KEYS, 1, 6)
 local request = cjson.decode(ARGV[1])
-local SENDERS_REMEMBERED, REVIEW_AFTER, REPLY_KEPT = 10000, 30000000, 3600000000
+local REVIEW_AFTER, REPLY_KEPT = 30000000, 3600000000
 
 -- A key of the wrong type must end the script before it has recorded anything.
 for index = 7, #KEYS, 4 do
   redis.call('LLEN', KEYS[index])
 end
-if request.first then
-  redis.call('ZREMRANGEBYRANK', senders, 0, -SENDERS_REMEMBERED)
-end
 local reply_name = 'reply:' .. request.sender
-if redis.call('ZADD', senders, 'GT', 'CH', request.number, request.sender) == 0 then
+if not is_new_send(senders, request.sender, request.number, request.first) then
   local kept = read_lock(locks, reply_name)
   return kept and tonumber(kept.number) == request.number and kept.reply or {}
 end
