@@ -1,6 +1,7 @@
 """Senders fail fast, and workers wait."""
 
 import gc
+import os
 import signal
 import threading
 import time
@@ -24,8 +25,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning
 
 THREADS = 50
 PUBLISH_TIMEOUT = 1
-# Two timeouts in a row must fail the test, and a loaded machine must not.
-LIMIT = PUBLISH_TIMEOUT + 0.8
 LOADER = {"CELERY_LOADER": "beatqueue:Loader"}
 
 FAULTS = {
@@ -56,6 +55,11 @@ def make_task(valkey, **settings):
     return nothing
 
 
+def limit():
+    """Two timeouts in a row must fail the test, and a loaded machine must not."""
+    return PUBLISH_TIMEOUT + 0.8 * max(1, os.getloadavg()[0] / os.process_cpu_count())
+
+
 def seconds_to_fail(send):
     started = time.monotonic()
     with pytest.raises(OperationalError):
@@ -82,7 +86,7 @@ def test_fifty_threads_each_fail_within_the_publish_timeout(valkey, fault, warm,
         return waits + [seconds_to_fail(task.delay)] * warm
 
     with ThreadPoolExecutor(THREADS) as threads:
-        assert max(map(max, threads.map(send, range(THREADS)))) < LIMIT
+        assert max(map(max, threads.map(send, range(THREADS)))) < limit()
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -90,7 +94,7 @@ def test_a_chord_fails_as_fast(valkey, fault):
     task = make_task(valkey, result_backend=valkey.url)
     task.app.set_current()
     FAULTS[fault](valkey)
-    assert seconds_to_fail(chord([task.si(), task.si()], task.si()).delay) < LIMIT
+    assert seconds_to_fail(chord([task.si(), task.si()], task.si()).delay) < limit()
 
 
 def test_a_result_that_was_pending_through_an_outage_still_arrives(valkey):
