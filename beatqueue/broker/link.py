@@ -235,9 +235,7 @@ class Link:
             return error
         self.doubt()
         problem = f"Cannot reach {self.node}: {str(error).rstrip('.') or 'timed out'}."
-        if isinstance(error, ssl.SSLError):
-            problem += tls_advice(error, self.node)
-        return Unavailable(problem)
+        return Unavailable(problem + tls_advice(error, self.node))
 
     def _checked(self, reply: Any) -> Any:
         if type(reply) is not hiredis.ReplyError:

@@ -36,7 +36,9 @@ def open_socket(address: Address, timeout: float) -> socket.socket:
         raise
 
 
-def tls_advice(error: ssl.SSLError, address: Address) -> str:
+def tls_advice(error: BaseException, address: Address) -> str:
+    if address.tls is None:
+        return ""
     where = "sentinel_kwargs" if address.is_sentinel else "the broker URL's query or broker_use_ssl"
     if "mismatch" in str(error):
         return f" Its certificate must name {address.host}, unless {where} sets ssl_check_hostname to false."
@@ -44,8 +46,9 @@ def tls_advice(error: ssl.SSLError, address: Address) -> str:
         if address.is_sentinel:
             return " To trust a private CA, add 'ssl_ca_certs': '/path/to/ca.pem' to sentinel_kwargs."
         return " To trust a private CA, add ?ssl_ca_certs=/path/to/ca.pem to the broker URL."
-    if "CERTIFICATE_REQUIRED" in str(error):
-        return f" It wants a client certificate: set ssl_certfile and ssl_keyfile in {where}."
+    # Under TLS 1.3, a server that wants one often just hangs up after the handshake.
+    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError) and not address.tls.get("ssl_certfile"):
+        return f" If it wants a client certificate, set ssl_certfile and ssl_keyfile in {where}."
     return ""
 
 

@@ -90,8 +90,20 @@ class Transport(virtual.Transport):  # type: ignore[misc]
         self.poller.drain(timeout)
 
 
+class _Sealed(dict[str, Any]):
+    """Options as `inspect stats` may show them. A clone of the connection reads `whole`."""
+
+    def __init__(self, whole: Mapping[str, Any]) -> None:
+        super().__init__({name: "**" if "password" in name and value else value for name, value in whole.items()})
+        self.whole = whole
+
+
+def _unsealed(options: Any) -> Any:
+    return options.whole if isinstance(options, _Sealed) else options
+
+
 def _read_address(client: Any) -> Address:
-    tls = tls_arguments(client.ssl if isinstance(client.ssl, Mapping) else {}) if client.ssl else None
+    tls = tls_arguments(_unsealed(client.ssl) if isinstance(client.ssl, Mapping) else {}) if client.ssl else None
     host = client.hostname or "localhost"
     is_url = "://" in host
     address = Address(
@@ -104,7 +116,8 @@ def _read_address(client: Any) -> Address:
         tls=tls,
     )
     if is_url:
-        address = address.updated_from_urls([host, *client.alt], client.transport_options)
+        login = {"sentinel_kwargs": _unsealed(client.transport_options.get("sentinel_kwargs"))}
+        address = address.updated_from_urls([host, *client.alt], {**client.transport_options, **login})
     if address.socket_path and address.tls is not None:
         raise ConfigurationError(
             "TLS cannot be used on a Unix socket. Remove broker_use_ssl, or use rediss://."
@@ -118,14 +131,16 @@ def _write_back(address: Address, client: Any) -> None:
     client.port, client.virtual_host = address.port, str(address.db)
     client.userid, client.password = address.username, address.password
     client.credential_provider = address.credential_provider
-    client.ssl = False if address.tls is None else address.tls or True
+    client.ssl = False if address.tls is None else _Sealed(address.tls) or True
     client.alt = []
     if address.sentinel or address.alternates:
         # A clone of the connection reads these again.
         client.alt = address.bare_urls()
         client.hostname = client.alt[0]
     if address.sentinel:
-        client.transport_options = {**client.transport_options, "master_name": address.sentinel.master_name}
+        login = _Sealed(_unsealed(client.transport_options.get("sentinel_kwargs")) or {})
+        found = {"master_name": address.sentinel.master_name, "sentinel_kwargs": login}
+        client.transport_options = {**client.transport_options, **found}
 
 
 def _check_queue_order(options: Mapping[str, Any]) -> None:
