@@ -5,7 +5,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from itertools import batched
 from typing import Any, NamedTuple
 
 import msgspec
@@ -196,12 +195,17 @@ def count_trimmed(server: Server) -> Counter[str]:
 def read_letters(server: Server, box: Box) -> Iterator[Letter]:
     """Newest first, and only those that were there at the start."""
     server = server.shard_of(box.lane())
-    index = server.call("ZRANGE", server.keys.dead_index(str(box)), 0, -1, "REV", "WITHSCORES")
-    for page in batched(pairs(index), SCAN_PAGE, strict=False):
-        covers = server.call("HMGET", server.keys.dead_letters(str(box)), *(name for name, _ in page))
-        for (name, died), cover in zip(page, covers, strict=True):
+    index, letters = server.keys.dead_index(str(box)), server.keys.dead_letters(str(box))
+    # By time, not by rank, so that letters that come meanwhile do not shift the pages.
+    until, seen_at_that_time = 2**53, 0
+    window = ("-inf", "BYSCORE", "REV", "WITHSCORES", "LIMIT")
+    while page := server.call("ZRANGE", index, until, *window, seen_at_that_time, SCAN_PAGE):
+        covers = server.call("HMGET", letters, *page[::2])
+        for (name, score), cover in zip(pairs(page), covers, strict=True):
+            died = int(float(score))
+            until, seen_at_that_time = died, seen_at_that_time + 1 if died == until else 1
             if cover is not None:
-                yield Letter(int(float(died)), name.decode(), box, msgspec.json.decode(cover, type=Cover))
+                yield Letter(died, name.decode(), box, msgspec.json.decode(cover, type=Cover))
 
 
 def read_message(server: Server, box: Box, letter_id: str) -> bytes | None:

@@ -15,6 +15,8 @@ from beatqueue.broker.script import load_script
 from beatqueue.broker.server import MICROSECONDS, Server, microseconds, pairs
 
 MAX_FETCH = 256
+# The script knows it too.
+MAX_FETCH_BYTES = 16 * 1024 * 1024
 # Lua passes about 8,000 arguments to one command, and a queue has up to eleven lists.
 MAX_LISTS = 7500
 
@@ -53,7 +55,7 @@ class Haul(NamedTuple):
     limited_queues: list[str]
     # Whether another idle consumer is polling all of these queues.
     is_covered: bool = False
-    # For a visit to a shard: the position of its first list that still has messages, or -1.
+    # The position of a list that is known to have more messages, or -1.
     first_with_messages: int = -1
 
 
@@ -203,6 +205,8 @@ def _tour(server: Server, sources: Sources, count: int, visit: _Visit) -> Haul:
             due_in = min((wait for lane, wait in haul.coming if lane.queue in here.queues), default=math.inf)
             stops.report(stop, haul.first_with_messages, due_in)
             total = _joined(total, haul)
+            if sum(len(item.message) for item in total.fetched) > MAX_FETCH_BYTES:
+                return total._replace(is_covered=False, first_with_messages=0)
             if len(total.fetched) == count or (haul.fetched and haul.limited_queues):
                 break
         if total.fetched:

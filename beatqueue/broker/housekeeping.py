@@ -40,7 +40,6 @@ class Housekeeper:
         self.does_chores = does_chores
         # For a keeper that has more holders to renew: their names.
         self.more_holders: Callable[[], list[str]] = list
-        self.after_renewing: Callable[[], None] = lambda: None
         self._duties: dict[Server, _Duty] = {}
         self._threads: dict[object, threading.Thread] = {}
 
@@ -140,8 +139,6 @@ class _Duty:
         renewed, *chores = self._shard.borrow(
             lambda link: link.evaluate(load_script("renew"), names, request)
         )
-        if self._shard is housekeeper.server.shards[0]:
-            housekeeper.after_renewing()
         now = time.monotonic()
         if now - self._renewed_at > 3 * self._tick_seconds + self._pause_seconds:
             self._contact_since = now

@@ -105,11 +105,6 @@ class Leases:
         for number in numbers:
             every[number].run("enlist", (keys.holders, keys.profiles), request, stored)
 
-    def renew(self) -> None:
-        request = {"holder": self.holder, "lease": microseconds(self.server.options.lease_seconds)}
-        for shard in self._shards():
-            shard.run("extend", self.keys[:1], request)
-
     def discharge(self) -> None:
         for shard in reversed(self._shards()):
             shard.run("discharge", (*self.keys, shard.keys.profiles), self.guard)

@@ -47,7 +47,9 @@ def tls_advice(error: BaseException, address: Address) -> str:
             return " To trust a private CA, add 'ssl_ca_certs': '/path/to/ca.pem' to sentinel_kwargs."
         return " To trust a private CA, add ?ssl_ca_certs=/path/to/ca.pem to the broker URL."
     # Under TLS 1.3, a server that wants one often just hangs up after the handshake.
-    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError) and not address.tls.get("ssl_certfile"):
+    if isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError) and not address.tls.get(
+        "ssl_certfile"
+    ):
         return f" If it wants a client certificate, set ssl_certfile and ssl_keyfile in {where}."
     return ""
 

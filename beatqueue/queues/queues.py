@@ -10,6 +10,7 @@ from beatqueue.broker import bindings, census, dead_letters, interventions
 from beatqueue.broker.dead_letters import Letter
 from beatqueue.broker.durability import read_facts
 from beatqueue.broker.limits import set_queue_limit
+from beatqueue.broker.partitions import lanes_of
 from beatqueue.queues import delayed, letters, replaying
 from beatqueue.queues.connection import has_switched, open_server
 from beatqueue.queues.delayed import Entry
@@ -85,6 +86,12 @@ class Queues:
     @as_kombu_errors
     def depth(self, queue: str) -> Depth:
         return read_depths(self._server, [self._names.require(queue)])[0]
+
+    @as_kombu_errors
+    def lists(self, queue: str) -> list[str]:
+        """The keys of its ready tasks, for autoscalers and exporters. It need not exist yet."""
+        server = self._server
+        return [server.shard_of(lane).tagged(server.keys.ready(lane)) for lane in lanes_of(server, [queue])]
 
     @as_kombu_errors
     def pause(self, queue: str) -> None:

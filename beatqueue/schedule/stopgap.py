@@ -9,6 +9,7 @@ import re
 
 from beatqueue.broker.run_reports import RunReports
 from beatqueue.broker.server import Server
+from beatqueue.broker.slots import read_records
 from beatqueue.schedule.declarations import Declarations
 from beatqueue.schedule.jobs import Job
 from beatqueue.schedule.names import name_at_broker
@@ -58,7 +59,7 @@ class Stopgap:
     def _send(self, due: list[tuple[int, int]], now: int) -> list[tuple[int, int]]:
         overrides = last_known_pauses(self._server, self._namespace)
         names = (name_at_broker(self._namespace, key) for _, key in due)
-        records = self._server.call("HMGET", self._server.keys.slots, *names)
+        records = read_records(self._server, list(names))
         claims, coming = [], []
         for (first, key), record in zip(due, records, strict=True):
             job = self.code.jobs[key]

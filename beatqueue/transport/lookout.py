@@ -45,7 +45,7 @@ class Lookout:
         if not queues:
             return
         # Where a queue has a limit, a fetch takes only one.
-        is_full = len(haul.fetched) >= (1 if haul.limited_queues else asked)
+        is_full = len(haul.fetched) >= (1 if haul.limited_queues else asked) or haul.first_with_messages >= 0
         self.fetch_at = 0 if is_full else now + (COVERED_POLL_SECONDS if haul.is_covered else POLL_SECONDS)
         for lane, wait in haul.coming:
             if lane.queue in queues:

@@ -94,7 +94,9 @@ class _Sealed(dict[str, Any]):
     """Options as `inspect stats` may show them. A clone of the connection reads `whole`."""
 
     def __init__(self, whole: Mapping[str, Any]) -> None:
-        super().__init__({name: "**" if "password" in name and value else value for name, value in whole.items()})
+        super().__init__(
+            {name: "**" if "password" in name and value else value for name, value in whole.items()}
+        )
         self.whole = whole
 
 
@@ -103,7 +105,11 @@ def _unsealed(options: Any) -> Any:
 
 
 def _read_address(client: Any) -> Address:
-    tls = tls_arguments(_unsealed(client.ssl) if isinstance(client.ssl, Mapping) else {}) if client.ssl else None
+    tls = (
+        tls_arguments(_unsealed(client.ssl) if isinstance(client.ssl, Mapping) else {})
+        if client.ssl
+        else None
+    )
     host = client.hostname or "localhost"
     is_url = "://" in host
     address = Address(

@@ -1,4 +1,4 @@
-"""Runs the tests that use the `project` and `server` fixtures on Sentinel or Cluster. See scripts/topology."""
+"""For scripts/topology: moves the `project` and `server` fixtures to Sentinel or Cluster."""
 
 import inspect
 

@@ -98,6 +98,7 @@ def test_a_hot_queue_is_split_and_a_worker_with_no_such_option_reads_it_all(proj
     assert min(ready_by_node(cluster)) > 0
 
     with Queues(tasks.app) as queues:
+        assert sum(cluster.owner(slot_of(key)).client.llen(key) for key in queues.lists("celery")) == 133
         assert queues.depth("celery").ready == census.count_ready(project.server, ["celery"]) == 133
         worker = shop.start_worker(project, "beatqueue", settings={"broker_transport_options": {}})
         assert sorted(project.wait_for_records("noted", 120)) == list(range(120))

@@ -7,14 +7,16 @@
 -- Returns  {acked} if the holder is not enlisted, else
 --          {acked, leases held, latest revoke, tokens not held, {lane, wait}..., {lane, messages}...,
 --           the queues that have a limit, 1 if another consumer polls them all,
---           with `reach` the position of the first list that still has messages or else -1}
+--           the position of the first list that still has messages (given `reach`, or after too many bytes) or -1}
+--@include horizon
 --@include lock
 --@include watch
 
 local holders, held, marks, control, due, locks = unpack(KEYS, 1, 6)
 local request = cjson.decode(ARGV[1])
 local queues = request.queues
-local HORIZON = 200000
+-- A reply must arrive well within a link's timeout. One message is taken whatever its size.
+local MOST_BYTES, FIRST_POP = 16 * 1024 * 1024, 4
 
 local acked, not_held = 0, {}
 if request.holder then
@@ -83,16 +85,27 @@ if request.reach then
     near[#near + 1] = position_of[list] < request.reach and list or nil
   end
 end
-local near_count, ran_dry = #near, false
+local near_count, ran_dry, first_left, bytes, most = #near, false, -1, 0, FIRST_POP
 near[near_count + 1], near[near_count + 2] = 'RIGHT', 'COUNT'
 while left > 0 do
-  near[near_count + 3] = left
+  near[near_count + 3] = math.min(left, most)
   local popped = near_count > 0 and redis.call('LMPOP', near_count, unpack(near))
   if not popped then
     ran_dry = true
     break
   end
   local position, messages = position_of[popped[1]], popped[2]
+  for index = 1, #messages do
+    bytes = bytes + #messages[index]
+    if bytes > MOST_BYTES then
+      for _ = index + 1, #messages do
+        redis.call('RPUSH', popped[1], table.remove(messages))
+      end
+      first_left, left = position, 0
+      break
+    end
+  end
+  most = math.ceil((MOST_BYTES - bytes + 1) * (request.count - left + #messages) / (bytes + 1))
   last_queue = position % #queues + 1
   local lane = queues[last_queue] .. '\n' .. request.suffixes[math.floor(position / #queues) + 1]
   if request.partitions and request.partitions[last_queue] > 0 then
@@ -125,7 +138,6 @@ if new_marks[1] then
   redis.call('HSET', marks, unpack(new_marks))
 end
 
-local first_left = -1
 for index = 1, request.reach and list_count or 0 do
   if redis.call('EXISTS', lists[index]) == 1 then
     first_left = position_of[lists[index]]

@@ -119,6 +119,14 @@ def purge(queues: Queues, names: tuple[str, ...], everything: bool, yes: bool) -
         say(f"Deleted {counted(queues.purge(depth.queue), 'task')} of {depth.queue}.")
 
 
+@command.command()
+@click.argument("queue")
+@pass_queues
+def lists(queues: Queues, queue: str) -> None:
+    """Print the keys that hold a queue's ready tasks, as JSON, for an autoscaler."""
+    print_json(queues.lists(queue))
+
+
 def _chosen(queues: Queues, names: tuple[str, ...], everything: bool) -> list[Depth]:
     """Every name is checked before anything is changed."""
     from beatqueue.queues.errors import UnknownQueue

@@ -1,10 +1,8 @@
 --@include clock
+--@include horizon
 --@include lane
 --@include lock
 --@include stamp
-
--- Consumers look this far ahead each time they poll, so only nearer messages need to wake one.
-local HORIZON = 200000
 
 -- Returns the name of its entry.
 local function park(due, locks, lane, lane_name, task_id, message, stamp, delay)
