@@ -1,3 +1,6 @@
+import gc
+from contextlib import suppress
+
 import pytest
 from kombu import Connection
 
@@ -26,4 +29,9 @@ def project(tmp_path):
     """With no server: each test starts its own."""
     project = Project(tmp_path, None)
     yield project
+    if project.shop is not None and (consumer := getattr(project.shop.app.backend, "result_consumer", None)):
+        # Celery leaves the connection of rpc:// open.
+        with suppress(AttributeError):
+            consumer.stop()
     project.close()
+    gc.collect()

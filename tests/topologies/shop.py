@@ -43,7 +43,7 @@ def define(project, url, beat=False, **options):
     return project.define(
         TASKS,
         broker_url=url,
-        broker_transport_options={"lease_seconds": 3, **options},
+        broker_transport_options={"lease_seconds": 5, "publish_timeout": 10, **options},
         result_backend="rpc://",
         beat_scheduler="beatqueue:Scheduler",
         beat_schedule=schedule if beat else {},

@@ -72,7 +72,7 @@ def test_what_cannot_work_on_a_cluster_is_refused_with_the_fix(connect, cluster)
 
 @pytest.mark.parametrize("seed", range(3))
 def test_fetches_come_in_the_order_that_one_server_gives(connect, cluster, valkey, seed):
-    queues, orders = [f"queue-{number}" for number in range(12)], []
+    queues, orders = [f"queue-{seed}-{number}" for number in range(12)], []
     for url in (valkey.url, cluster.url):
         server, chance = connect(url).transport.server, Random(seed)
         lanes = [server.keys.lane(chance.choice(queues), chance.randrange(10)) for _ in range(150)]
