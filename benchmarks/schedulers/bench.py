@@ -26,7 +26,7 @@ PEERS = {
 QUEUE = "celery"
 # It needs older releases of Django and cron-descriptor than the project is developed with.
 _DJANGO_PYTHON = ["uv", "run", "--quiet", "--isolated", "--no-project", "--python", sys.executable]
-_DJANGO_PYTHON += ["--with", "django-celery-beat", "--with", "redis", "python"]
+_DJANGO_PYTHON += ["--with", "django-celery-beat", "--with", "celery[redis]", "python"]
 
 
 class Bench:

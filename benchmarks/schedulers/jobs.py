@@ -22,7 +22,7 @@ from benchmarks.job import Figure, Figures, percentiles
 from benchmarks.schedulers.bench import OURS, QUEUE, Bench, number_in
 
 # For storing the schedules and starting, so that each scheduler is idle when they fall due.
-SECONDS_TO_PREPARE_10_000 = {"sqlite": 4, "postgres": 4, "stock": 5, "redbeat": 7, "django": 14}
+SECONDS_TO_PREPARE_10_000 = {"sqlite": 6, "postgres": 6, "stock": 8, "redbeat": 14, "django": 20}
 RUNS_PER_SCHEDULE = 50
 FEW = 100
 
