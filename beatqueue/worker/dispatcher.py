@@ -135,6 +135,10 @@ class Dispatcher:
         else:
             self.quick_tasks.discard(name)
 
+    def expect_no_more_than(self, count: int) -> None:
+        """Only so many fitted in a window, with the time that it took to fetch and read them."""
+        self._quick_seconds = max(self._quick_seconds, self.window_seconds / count)
+
     def _learn_from(self, name: str, seconds: float) -> None:
         self.learn(name, seconds)
 

@@ -242,6 +242,9 @@ class Intake:
     def _receive(self, haul: Haul, room: int, marked: int, permit: float) -> None:
         fetched, dispatcher = haul.fetched, self.dispatcher
         taken = kept = 0
+        if fetched and dispatcher.watch.is_solo:
+            # A large message takes long to read, which the keeper must not take for a slow task.
+            self._journal.touch(server_is_behind=False)
         while taken < len(fetched) and kept < room:
             if ran := self._run_directly(fetched, taken, marked, permit):
                 taken, kept = taken + ran, kept + ran
@@ -259,6 +262,8 @@ class Intake:
         if surplus := [Delivery(self.outcomes, item.token, item.serial, b"", 0) for item in fetched[taken:]]:
             self.outcomes.hand_back(surplus)
             self._lookout.fetch_at = 0
+            if kept and time.monotonic() >= permit:
+                dispatcher.expect_no_more_than(kept)
 
     def _receive_one(self, item: Fetched, permit: float) -> bool:
         """Return False if it is only going back to wait on the server."""

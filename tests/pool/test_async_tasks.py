@@ -1,6 +1,7 @@
 import asyncio
 import signal
 
+import psutil
 import pytest
 from celery import chord
 from celery.exceptions import SoftTimeLimitExceeded, TimeLimitExceeded
@@ -149,3 +150,69 @@ def test_a_warm_stop_waits_for_async_tasks_and_a_cold_one_hands_them_back(projec
     finished, queued = (5, 0) if number == signal.SIGTERM else (0, 5)
     assert (len(project.records("seen")), valkey.client.llen("celery")) == (finished, queued)
     assert (project.leased(), project.dead()) == (0, [])
+
+
+def test_a_task_is_sync_or_async_by_its_outermost_decorator(project, valkey):
+    source = """
+from functools import wraps
+
+def in_its_own_loop(function):
+    return wraps(function)(lambda: asyncio.run(function()))
+
+def passing_on(function):
+    return wraps(function)(lambda: function())
+
+def in_a_thread(function):
+    @wraps(function)
+    async def wrapper():
+        return await asyncio.to_thread(function)
+    return wrapper
+
+@app.task(time_limit=0.3)
+@in_its_own_loop
+async def looping():
+    await asyncio.sleep(600)
+
+@app.task
+@passing_on
+async def passed():
+    return "passed"
+
+@app.task
+@in_a_thread
+def threaded():
+    return "threaded"
+
+@app.task
+def applying():
+    return plain.apply(("applied",)).result
+"""
+    shop = project.define(ASYNC + source, result_backend=valkey.url)
+    project.worker(pool="beatqueue", concurrency=1)
+    with pytest.raises(TimeLimitExceeded):
+        shop.looping.delay().get(timeout=30)
+    results = [task.delay().get(timeout=30) for task in (shop.passed, shop.threaded, shop.applying)]
+    assert results == ["passed", "threaded", "applied"]
+
+
+def test_a_coroutine_that_blocks_the_loop_is_ended_with_its_child(project, valkey):
+    source = "\n@app.task\nasync def blocking(): record('pids', os.getpid()); hold('never')"
+    shop = project.define(ASYNC + source, result_backend=valkey.url)
+    project.worker(pool="beatqueue", concurrency=1)
+    with pytest.raises(TimeLimitExceeded):
+        shop.blocking.apply_async(time_limit=0.2).get(timeout=30)
+    wait_for(lambda: not psutil.pid_exists(project.records("pids")[0]))
+    assert shop.plain.delay("next").get(timeout=30) == "next"
+
+
+def test_children_that_only_wait_for_their_coroutines_do_not_pile_up(project, valkey):
+    shop = project.define(ASYNC)
+    for name in range(8):
+        shop.plain.delay(name, "go")
+    worker = project.worker("--max-tasks-per-child=2", pool="beatqueue", concurrency=1)
+    project.wait_for_records("started", 4)
+    for _ in range(3):
+        stats = shop.app.control.inspect([worker.name], timeout=20).stats()
+    assert (len(stats[worker.name]["pool"]["processes"]), valkey.client.llen("celery")) == (2, 4)
+    project.open("go")
+    project.wait_for_records("seen", 8)

@@ -372,3 +372,40 @@ def listen(**_):
     shop.early.delay("first")
     start(project)
     assert project.wait_for_records("received") == [["first"]]
+
+
+@pytest.mark.parametrize("pool", ["beatqueue", "solo"])
+def test_a_message_that_takes_long_to_read_is_fetched_once(project, valkey, pool):
+    shop = project.define("@app.task\ndef size(rows): record('sizes', len(rows))")
+    for count in (1, 1, 1, 200_000, 1):
+        shop.size.delay([{"id": number, "name": "abc"} for number in range(count)])
+    stored = valkey.client.memory_usage("celery", samples=0)
+    project.worker(pool=pool, concurrency=1, log_level="WARNING")
+
+    assert project.wait_for_records("sizes", 5) == [1, 1, 1, 200_000, 1]
+    # It may go back behind the first task, which is not yet known to be quick, or on a busy machine.
+    assert valkey.client.info()["total_net_output_bytes"] < 4.5 * stored
+
+
+def test_a_process_that_a_task_forks_can_be_terminated_without_harm_to_the_child(project, valkey):
+    source = """
+        import billiard
+
+        def idle():
+            record("forked")
+            hold("never")
+
+        @app.task
+        def forks():
+            process = billiard.Process(target=idle)
+            process.start()
+            while not (HERE / "forked.records").exists():
+                time.sleep(0.01)
+            process.terminate()
+            process.join(20)
+            return [process.exitcode, os.getpid()]
+    """
+    shop = project.define(source, result_backend=valkey.url)
+    worker = start(project, concurrency=1)
+    code, pid = shop.forks.delay().get(timeout=30)
+    assert (code, children_of(worker)) == (-signal.SIGTERM, [pid])

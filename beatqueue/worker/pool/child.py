@@ -23,6 +23,7 @@ from kombu.utils.functional import maybe_list
 
 from beatqueue.broker.errors import BrokerError
 from beatqueue.broker.fetching import Holder
+from beatqueue.worker.pool.awaiting import await_coroutines_of
 from beatqueue.worker.pool.buckets import Buckets
 from beatqueue.worker.pool.child_intake import ChildIntake
 from beatqueue.worker.pool.child_pool import ChildPool
@@ -39,9 +40,15 @@ class CutShort(BaseException):
 
 
 def run_child(
-    consumer: Any, buckets: Buckets, most_coroutines: int, seat: Seat, holder: Holder, pipe: Connection
+    consumer: Any,
+    buckets: Buckets,
+    async_names: frozenset[str],
+    most_coroutines: int,
+    seat: Seat,
+    holder: Holder,
+    pipe: Connection,
 ) -> None:
-    child = Child(consumer, seat, holder, pipe, most_coroutines)
+    child = Child(consumer, seat, holder, pipe, Coroutines(async_names, most_coroutines, seat))
     consumer.bucket_for_task = buckets.bucket_for_task
     try:
         child.live()
@@ -49,9 +56,15 @@ def run_child(
         process_destructor(os.getpid(), 0)
 
 
+def _restore_signals() -> None:
+    """In a process that a task forks, which has no say in this child's life."""
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Child:
     def __init__(
-        self, consumer: Any, seat: Seat, holder: Holder, pipe: Connection, most_coroutines: int
+        self, consumer: Any, seat: Seat, holder: Holder, pipe: Connection, coroutines: Coroutines
     ) -> None:
         self._consumer = consumer
         self._seat = seat
@@ -61,18 +74,20 @@ class Child:
         self._options = consumer.pool.options
         self._inbox: deque[Order] = deque()
         self._intake: ChildIntake | None = None
-        self._most_coroutines = most_coroutines
+        self._coroutines = coroutines
         self._task_limits: object = None
 
         state.should_stop = state.should_terminate = None
         process_initializer(consumer.app, consumer.hostname)
         adapt_tracer(consumer.app)
-        self._coroutines = Coroutines(consumer.app, seat)
+        await_coroutines_of(consumer.app.tasks)
         signal.signal(signal.SIGTERM, self._on_term)
         signal.signal(signal.SIGUSR1, self._on_soft_limit)
         # These reach the whole process group, and it is for the parent to act on them.
         for number in (signal.SIGQUIT, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)
+            # Not SIG_IGN, which programs that a task starts would inherit.
+            signal.signal(number, lambda *_: None)
+        os.register_at_fork(after_in_child=_restore_signals)
 
     def live(self) -> None:
         # Not before the parent has checked the server and mingled.
@@ -130,7 +145,7 @@ class Child:
         consumer.on_task_message = set()
         consumer.event_dispatcher = None
         del consumer.create_task_handler
-        intake = ChildIntake(consumer, self._holder, self._seat, self._coroutines, self._most_coroutines)
+        intake = ChildIntake(consumer, self._holder, self._seat, self._coroutines)
         consumer.on_task_request = intake.dispatcher.admit
         self._channel = consumer.connection.default_channel
         intake.start(self._channel)
@@ -186,6 +201,7 @@ class Child:
     def _listen(self) -> None:
         """On a thread, so that coroutines can be revoked while the main thread runs a task."""
         while True:
+            self._coroutines.watch()
             if not self._listen_once():
                 # Ends any wait for a server that is away, unless there is a task to see to its end.
                 is_idle = not (self._seat.running or self._seat.coroutines or self._holder.tokens)

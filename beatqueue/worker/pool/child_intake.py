@@ -65,15 +65,12 @@ class ChildIntake(Intake):
     # The keeper hands these back too, when the child turns out to be busy.
     deferred_progress = Progress.WAITING
 
-    def __init__(
-        self, consumer: Any, holder: Holder, seat: Seat, coroutines: Coroutines, most_coroutines: int
-    ) -> None:
+    def __init__(self, consumer: Any, holder: Holder, seat: Seat, coroutines: Coroutines) -> None:
         super().__init__(consumer, holder, seat.journal)
         self.dispatcher.seat = seat
-        self.dispatcher.async_names, self.dispatcher.most_coroutines = coroutines.task_names, most_coroutines
+        self.dispatcher.async_names, self.dispatcher.most_coroutines = coroutines.task_names, coroutines.most
         consumer.pool.deliveries = self.dispatcher.running
         self.most_tasks: int | None = None
-        self._most_coroutines = most_coroutines
         self._express = Express(consumer, seat, self.outcomes, self.dispatcher, self._receiver.revokes)
         self._is_one_at_a_time = self._disable_prefetch or consumer.prefetch_multiplier == 1
         self._stretches = False
@@ -95,7 +92,7 @@ class ChildIntake(Intake):
         if dispatcher.waiting or not dispatcher.has_its_turn() or not self._wants_more():
             return 0
         room = min(
-            1 if self._is_one_at_a_time else MAX_FETCH, self._most_coroutines - len(dispatcher.running)
+            1 if self._is_one_at_a_time else MAX_FETCH, dispatcher.most_coroutines - len(dispatcher.running)
         )
         return min(room, self.most_tasks - state.all_total_count[0]) if self.most_tasks else room
 

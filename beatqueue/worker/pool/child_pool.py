@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import count
 from typing import Any
 
 from celery.concurrency import solo
@@ -12,7 +13,7 @@ from celery.concurrency.base import BasePool
 from beatqueue.broker.journal import RING_ENTRIES
 from beatqueue.worker.delivery import Delivery
 from beatqueue.worker.pool.coroutines import Coroutines, Job
-from beatqueue.worker.pool.seat import UNLEASED, Seat
+from beatqueue.worker.pool.seat import EVERYTHING, Seat
 
 
 class ChildPool(solo.TaskPool):  # type: ignore[misc]
@@ -36,12 +37,13 @@ class ChildPool(solo.TaskPool):  # type: ignore[misc]
         self._seat = seat
         self._coroutines = coroutines
         self._before_slow_task = before_slow_task
+        self._unleased = count(EVERYTHING - 1, -1)
         self._pid = os.getpid()
 
     def on_apply(self, target: Any, args: Any, kwargs: Any, **options: Any) -> None:
         accept, report = options.get("accept_callback"), options.get("callback")
         delivery = self.deliveries.get(getattr(accept, "__self__", None))
-        serial = (delivery and delivery.serial) or UNLEASED
+        serial = (delivery and delivery.serial) or next(self._unleased)
         soft = options.get("soft_timeout") or self.soft_time_limit
         hard = options.get("timeout") or self.time_limit
         if accept:

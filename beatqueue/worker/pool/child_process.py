@@ -16,10 +16,7 @@ from celery import signals
 
 from beatqueue.broker.fetching import Holder
 from beatqueue.worker.pool.orders import Order
-from beatqueue.worker.pool.seat import EVERYTHING, Seat
-
-# How long a task has to unwind, before its process is killed.
-UNWIND_SECONDS = 1.0
+from beatqueue.worker.pool.seat import EVERYTHING, UNWIND_SECONDS, Seat
 
 
 class Cut(NamedTuple):

@@ -6,15 +6,15 @@ and result backends block, and Django refuses to be called from a thread that ru
 """
 
 import asyncio
-import inspect
 import logging
+import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial, wraps
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -24,13 +24,13 @@ from greenlet import getcurrent, greenlet
 from kombu.utils.functional import maybe_list
 
 from beatqueue.tasks.event_loop import runner
-from beatqueue.worker.pool.seat import Seat
-from beatqueue.worker.pool.tracing import wrap_function_of
+from beatqueue.worker.pool.seat import UNWIND_SECONDS, Seat
 
 logger = logging.getLogger(__name__)
 
-# How long a cancelled coroutine has to clean up, before its task is ended without it.
-UNWIND_SECONDS = 1.0
+
+# How long other coroutines are waited for, behind one that blocks the loop and has been given up.
+BLOCKED_SECONDS = 10
 
 
 class _Stopped(BaseException):
@@ -52,7 +52,8 @@ class Job:
         self.time_limit = time_limit
         self.report = report
         self.is_revoked = False
-        # The rest belongs to the loop's thread.
+        # When it must have ended, if it has a time limit or has been revoked.
+        self.stop_by = time.monotonic() + time_limit + UNWIND_SECONDS if time_limit else math.inf
         self.task: asyncio.Task[Any] | None = None
         self.timers: list[asyncio.TimerHandle] = []
         self.resume: Callable[[Any, BaseException | None], None] | None = None
@@ -60,17 +61,16 @@ class Job:
 
 
 class Coroutines:
-    def __init__(self, app: Any, seat: Seat) -> None:
-        self.task_names = frozenset(
-            name for name, task in app.tasks.items() if inspect.iscoroutinefunction(inspect.unwrap(task.run))
-        )
+    def __init__(self, task_names: frozenset[str], most: int, seat: Seat) -> None:
+        self.task_names = task_names
+        self.most = most
         self._seat = seat
         self._jobs: set[Job] = set()
         self._counting = threading.Lock()
         self._steps: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._loop: asyncio.AbstractEventLoop | None = None
-        for name in self.task_names:
-            wrap_function_of(app.tasks[name], _awaited)
+        self._abandoned: set[Job] = set()
+        self._loop_ran_at = self._watch_at = 0.0
 
     def start(self, job: Job) -> None:
         if self._loop is None:
@@ -90,11 +90,37 @@ class Coroutines:
                 for value in maybe_list(its_stamps[header]) or ()
             ):
                 job.is_revoked = True
+                job.stop_by = min(job.stop_by, time.monotonic() + UNWIND_SECONDS)
                 self._on_loop(self._cancel, job, _Stopped())
 
+    def watch(self) -> None:
+        """End the tasks whose coroutines would not stop. Only the end of this child can stop those."""
+        if not self._jobs or (now := time.monotonic()) < self._watch_at:
+            return
+        self._watch_at = now + UNWIND_SECONDS / 4
+        self._on_loop(lambda: setattr(self, "_loop_ran_at", time.monotonic()))
+        for job in self._jobs.copy():
+            if job.stop_by < now and job.resume is not None:
+                logger.warning(
+                    "Task %s did not stop when it was cancelled. Its process is replaced.", job.request.id
+                )
+                self._abandoned.add(job)
+                self._seat.journal.begin_shutdown()
+                self._resume(job, None, _Stopped())
+
     def wait(self, while_: Callable[[], bool]) -> None:
-        while self._jobs and while_():
+        while self._jobs and while_() and not self._is_blocked_for_good():
             time.sleep(0.01)
+
+    def _is_blocked_for_good(self) -> bool:
+        is_blocked = time.monotonic() > self._loop_ran_at + BLOCKED_SECONDS
+        return is_blocked and bool(self._abandoned) and self._abandoned.isdisjoint(self._jobs.copy())
+
+    def _resume(self, job: Job, value: Any, error: BaseException | None) -> None:
+        with self._counting:
+            resume, job.resume = job.resume, None
+        if resume is not None:
+            resume(value, error)
 
     def _count(self, change: Callable[[Job], None], job: Job) -> None:
         with self._counting:
@@ -146,7 +172,8 @@ class Coroutines:
         def resume(value: Any, error: BaseException | None) -> None:
             self._steps.put(partial(tracer.switch, (value, error)))
 
-        self._on_loop(self._launch, job, coroutine, context, resume)
+        job.resume = resume
+        self._on_loop(self._launch, job, coroutine, context)
         assert tracer.parent is not None
         value, error = tracer.parent.switch()
         if error is not None:
@@ -163,11 +190,11 @@ class Coroutines:
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
 
-    def _launch(self, job: Job, coroutine: Coroutine[Any, Any, Any], context: Any, resume: Any) -> None:
+    def _launch(self, job: Job, coroutine: Coroutine[Any, Any, Any], context: Any) -> None:
         loop = asyncio.get_running_loop()
-        job.resume, job.task = resume, loop.create_task(coroutine, context=context)
+        job.task = loop.create_task(coroutine, context=context)
         job.task.add_done_callback(partial(self._on_done, job))
-        if job.is_revoked:
+        if job.is_revoked or job.resume is None:
             self._cancel(job, _Stopped())
         if job.soft_time_limit:
             job.timers.append(
@@ -177,14 +204,10 @@ class Coroutines:
             job.timers.append(loop.call_later(job.time_limit, self._cancel, job, _Stopped()))
 
     def _cancel(self, job: Job, error: BaseException) -> None:
-        if job.task is None or job.resume is None or isinstance(job.raises, _Stopped):
+        if job.task is None or isinstance(job.raises, _Stopped):
             return
         job.raises = error
         job.task.cancel()
-        if isinstance(error, _Stopped):
-            job.timers.append(
-                asyncio.get_running_loop().call_later(UNWIND_SECONDS, self._end, job, None, error)
-            )
 
     def _on_done(self, job: Job, task: asyncio.Task[Any]) -> None:
         error = RuntimeError("The task was cancelled") if task.cancelled() else task.exception()
@@ -193,23 +216,7 @@ class Coroutines:
         elif error is not None and not isinstance(error, Exception):
             # It would end the tracers' thread.
             error = RuntimeError(f"The task raised {error!r}")
-        self._end(job, None if error else task.result(), error)
-
-    def _end(self, job: Job, value: Any, error: BaseException | None) -> None:
-        resume, job.resume, job.task = job.resume, None, None
+        job.task = None
         while job.timers:
             job.timers.pop().cancel()
-        if resume is not None:
-            resume(value, error)
-
-
-def _awaited(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A plain Celery task returns its coroutine, and nothing in Celery would await it."""
-
-    @wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        result = function(*args, **kwargs)
-        await_on_loop = runner.get()
-        return await_on_loop(result) if await_on_loop and inspect.iscoroutine(result) else result
-
-    return run
+        self._resume(job, None if error else task.result(), error)

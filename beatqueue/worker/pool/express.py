@@ -29,6 +29,8 @@ from beatqueue.worker.verdicts import settle_failure
 
 logger = logging.getLogger(__name__)
 
+# Reading a larger one could use up the permit, and the receiver would then read it again.
+MAX_MESSAGE_BYTES = 256 * 1024
 _SPECIAL_HEADERS = frozenset({LIMITS_HEADER, REPLAYED_HEADER, "compression"})
 _NO_TIME_LIMITS = [None, None]
 
@@ -108,8 +110,9 @@ class Express:
         clock, hostname, revoked = time.monotonic, self._consumer.hostname, self._revokes.subjects
         revoked_here = state.revoked or ()
         ran, name, began = 0, "", clock()
-        journal.touch(server_is_behind=True)
         for token, serial, _, raw in fetched:
+            if len(raw) > MAX_MESSAGE_BYTES:
+                break
             try:
                 envelope = _decode_envelope(raw)
                 request, properties, body = envelope.headers, envelope.properties, envelope.body
@@ -151,6 +154,9 @@ class Express:
             if (now := clock()) >= permit:
                 note(serial, Progress.WAITING)
                 break
+            if not ran:
+                # Not sooner, or the keeper could take back the very message that is being read.
+                journal.touch(server_is_behind=True)
             ran, name = ran + 1, wanted
             totals[name] += 1
             try:

@@ -6,9 +6,10 @@ from enum import IntEnum
 
 from beatqueue.broker.journal import RING_ENTRIES, Journal
 
-# In place of a serial: a task with no lease, such as a broadcast; and whatever is running.
-UNLEASED = -1
-EVERYTHING = -2
+# In place of a serial: whatever is running. A task with no lease, such as a broadcast, has a lower one.
+EVERYTHING = -1
+# How long a task that is told to stop has to clean up.
+UNWIND_SECONDS = 1.0
 
 _FIELDS = 10
 (

@@ -14,6 +14,7 @@ from beatqueue.broker.fetching import Holder
 from beatqueue.settings import load_settings
 from beatqueue.worker.keeper_process import KeeperProcess
 from beatqueue.worker.pool import remains
+from beatqueue.worker.pool.awaiting import find_async_tasks
 from beatqueue.worker.pool.buckets import Buckets
 from beatqueue.worker.pool.child import run_child
 from beatqueue.worker.pool.child_process import ChildProcess
@@ -36,8 +37,9 @@ class Supervisor:
         self._consumer = consumer
         self._holder = holder
         self._keeper = keeper
+        tasks = consumer.app.tasks
         most_coroutines = load_settings(consumer.app).async_concurrency
-        self._main = partial(run_child, consumer, Buckets(consumer.app.tasks), most_coroutines)
+        self._main = partial(run_child, consumer, Buckets(tasks), find_async_tasks(tasks), most_coroutines)
         self._free_seats: list[Seat] = []
         self._solitude = Solitude()
         self._fill_at = 0.0
@@ -60,7 +62,7 @@ class Supervisor:
             state.all_total_count[0] += totals.total()
 
     def fill(self) -> None:
-        while not self._is_stopping and len(self._working) < self.size and time.monotonic() >= self._fill_at:
+        while self._is_short() and time.monotonic() >= self._fill_at:
             seat = self._free_seats.pop() if self._free_seats else Seat(self._keeper.add_journal())
             taken = {child.index for child in self.children}
             holder = Holder(self._holder.leases.server, self._holder.profile, seat.journal.has_started)
@@ -110,9 +112,13 @@ class Supervisor:
             if self._consumer.event_dispatcher:
                 self._consumer.event_dispatcher.flush()
 
+    def _is_short(self) -> bool:
+        # Each place may also have one child that only sees its coroutines to their end.
+        return not self._is_stopping and len(self._working) < self.size and len(self.children) < 2 * self.size
+
     @property
     def _working(self) -> list[ChildProcess]:
-        # One that retires by itself is replaced when it has gone, so the concurrency is never exceeded.
+        # One that is retiring counts until its sync task has ended.
         return [child for child in self.children if not child.is_retiring or child.seat.running]
 
     def _enforce(self, child: ChildProcess) -> None:
