@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import fields
 from pathlib import Path
 
@@ -82,8 +83,7 @@ def shop(project, valkey, monkeypatch):
 @pytest.mark.slow
 def test_the_manuals_examples_run(shop, valkey):
     port = free_port()
-    addresses = {
-        LOCAL_BROKER: valkey.url,
+    addresses = defaultdict(lambda: valkey.url) | {
         "https://ops.example.com/jobs": f"http://127.0.0.1:{port}",
         "postgresql://shop:PASSWORD@db/shop": "sqlite:///shop.sqlite3",
     }
