@@ -1,5 +1,6 @@
 """Which queues there are, and what each holds. Nothing here writes."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,8 @@ from beatqueue.broker.keys import NOTICES, Lane
 from beatqueue.broker.paging import read_matching, run_paged
 from beatqueue.broker.partitions import lanes_of
 from beatqueue.broker.server import Server
+
+logger = logging.getLogger(__name__)
 
 LANES_PER_CALL = 100
 _PAUSED = "paused:"
@@ -30,7 +33,11 @@ def measure(server: Server, lanes: Iterable[Lane]) -> Iterator[tuple[Lane, Measu
         for page in batched(some, LANES_PER_CALL, strict=False):
             replies = shard.run("measure", [key for lane in page for key in shard.keys.for_lane(lane)], None)
             for lane, (ready, delayed, *front) in zip(page, replies, strict=True):
-                yield lane, Measure(ready, delayed, [summarize(message) for message in front])
+                if ready < 0:
+                    logger.warning(
+                        "Queue %r cannot be used: its key holds something that is not a list.", lane.queue
+                    )
+                yield lane, Measure(max(ready, 0), delayed, [summarize(message) for message in front])
 
 
 def count_ready(server: Server, queues: Iterable[str], notices: bool = False) -> int:

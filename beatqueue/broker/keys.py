@@ -55,7 +55,7 @@ class Keys:
         self.control = self.own("control")
         self.locks = self.own("locks")  # hash: lock -> its record; "<lock>:message" -> a copy, while it waits
         self.lock_reviews = self.own("lock-reviews")  # zset: lock -> when to see whether it has lapsed
-        self.limit_rules = self.own("limit-rules")  # hash: "rule:<limit>" -> its rule; "timer:<limit>"
+        self.limit_rules = self.own("limit-rules")  # hash: "rule:<limit>" -> its rule; "timer:", "turn:"
         self.limit_reviews = self.own("limit-reviews")  # zset: limit in use -> when to check on it
         self.counts = self.own("counts")  # hash: "<end>:<queue>" -> how many tasks ended so
         self.revoked = self.own("revoked")  # zset: task id or stamp -> when it was revoked

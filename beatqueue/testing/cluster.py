@@ -8,7 +8,7 @@ from typing import Any, Self
 from redis import RedisError
 
 from beatqueue.broker.cluster import SLOTS
-from beatqueue.testing.process import free_port
+from beatqueue.testing.ports import lasting_port
 from beatqueue.testing.sentinel import QUICK_SYNC, is_in_sync
 from beatqueue.testing.valkey import Valkey
 from beatqueue.testing.waiting import wait_for
@@ -26,7 +26,7 @@ class ValkeyCluster:
         node_timeout_ms: int = 1500,
     ) -> None:
         self._primaries = primaries
-        self._bus_ports = [free_port() for _ in range(primaries * (1 + replicated))]
+        self._bus_ports = [lasting_port() for _ in range(primaries * (1 + replicated))]
         options += ("--cluster-enabled", "yes", "--cluster-node-timeout", str(node_timeout_ms), *QUICK_SYNC)
         # A replica that has never been written to is not offered for a failover.
         options += ("--repl-ping-replica-period", "1", "--cluster-replica-validity-factor", "0")

@@ -6,7 +6,8 @@ from typing import Self
 
 from redis import Redis
 
-from beatqueue.testing.process import Process, free_port
+from beatqueue.testing.ports import lasting_port
+from beatqueue.testing.process import Process
 
 
 def find_server() -> str:
@@ -21,7 +22,7 @@ class Valkey:
 
     def __init__(self, directory: Path, *options: str, port: int | None = None) -> None:
         self.directory = directory
-        self.port = port or free_port()
+        self.port = port or lasting_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = Redis.from_url(self.url)
         self.options = options

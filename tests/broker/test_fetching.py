@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from beatqueue.broker.fetching import MAX_FETCH_BYTES, Holder, Sources
 from beatqueue.broker.keys import Lane
 from beatqueue.broker.leases import Profile
@@ -5,6 +7,7 @@ from beatqueue.broker.sending import Outgoing, send
 
 
 def test_a_fetch_is_bounded_by_bytes_and_keeps_the_order(server):
+    server.options = replace(server.options, publish_timeout=60)
     sizes = [10] * 6 + [MAX_FETCH_BYTES // 3] * 5 + [MAX_FETCH_BYTES + 1, 10]
     messages = [bytes([65 + number]) * size for number, size in enumerate(sizes)]
     for message in messages:

@@ -121,3 +121,9 @@ def test_fixes_are_spelt_as_in_a_django_project(tmp_path, valkey):
         "Rename it to BEATQUEUE_DATABASE_URL.",
         "Rename it to CELERY_BROKER_TRANSPORT.",
     ]
+
+
+def test_a_redis_result_backend_that_can_hang_a_send_is_pointed_out(project, valkey):
+    project.define("", result_backend=valkey.url)
+
+    assert "Use beatqueue.Celery" in found("warning")

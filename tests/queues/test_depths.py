@@ -153,3 +153,14 @@ def test_an_app_on_another_kind_of_broker_is_refused(project, open_queues, url):
 
     with pytest.raises(ConfigurationError, match="redis://"):
         open_queues(shop.app)
+
+
+def test_a_queue_whose_key_is_not_a_list_is_named_and_hides_no_other(project, valkey, open_queues, caplog):
+    shop = project.define(SHOP)
+    sent = shop.note.apply_async([1], queue="sound")
+    valkey.client.set("celery", "a session")
+    queues = open_queues(shop.app)
+
+    assert {depth.queue: depth.ready for depth in queues.depths()} == {"celery": 0, "sound": 1}
+    assert queues.find(sent.id).sightings[0].queue == "sound"
+    assert "Queue 'celery' cannot be used" in caplog.text

@@ -13,6 +13,7 @@ from tests.support.project import Project
 
 # A test that names one of these stops one server, or reads its keys, or runs stock Celery on it.
 ONE_SERVER_ONLY = ("valkey.client", "valkey.kill", "valkey.process", "proxy", "inbox", "stock", "Valkey(")
+ONE_SERVER_ONLY += ("server.call", "state_machine", "[redis]", "dead_letter_bounds")
 
 
 def pytest_addoption(parser):

@@ -16,7 +16,7 @@ local holders, held, marks, control, due, locks = unpack(KEYS, 1, 6)
 local request = cjson.decode(ARGV[1])
 local queues = request.queues
 -- A reply must arrive well within a link's timeout. One message is taken whatever its size.
-local MOST_BYTES, FIRST_POP = 16 * 1024 * 1024, 4
+local MOST_BYTES, FIRST_POP = 16 * 1024 * 1024, 32
 
 local acked, not_held = 0, {}
 if request.holder then

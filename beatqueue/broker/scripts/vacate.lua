@@ -10,7 +10,7 @@ local limit = limit_at(10, request.name, nil, request.queue)
 
 local function forget()
   redis.call('UNLINK', limit.starts)
-  redis.call('HDEL', rules, 'rule:' .. limit.name, 'timer:' .. limit.name)
+  redis.call('HDEL', rules, 'rule:' .. limit.name, 'timer:' .. limit.name, 'turn:' .. limit.name)
   redis.call('ZREM', reviews, limit.name)
 end
 
@@ -33,7 +33,9 @@ for _, permit in ipairs(redis.call('SMEMBERS', limit.running)) do
     redis.call('SREM', limit.running, permit)
   end
 end
-local needed = advance(limit, request.lane)
+-- A second turn would overtake one that is still on its way to a worker.
+local is_moving = tonumber(redis.call('HGET', rules, 'turn:' .. limit.name) or 0) > now() - SECOND
+local needed = not is_moving and advance(limit, request.lane)
 local rate_matters_until = (redis.call('LINDEX', limit.starts, 0) or 0) + (limit.rule.period or 0)
 if redis.call('EXISTS', limit.waiting) == 1 then
   redis.call('ZADD', reviews, math.max(room_at(limit, 1) or 0, now()) + SECOND, limit.name)

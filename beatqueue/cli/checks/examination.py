@@ -5,7 +5,7 @@ from typing import Any
 
 from beatqueue.broker.durability import read_facts
 from beatqueue.broker.errors import BrokerError, Unavailable
-from beatqueue.cli.checks import adoption, schedules, server, settings
+from beatqueue.cli.checks import adoption, results, schedules, server, settings
 from beatqueue.cli.checks.findings import Check, Finding, Patient
 from beatqueue.cli.errors import describe
 from beatqueue.queues.connection import open_server
@@ -16,6 +16,7 @@ CHECKS: list[Check] = [
     server.check_stranded_tasks,
     adoption.check_transport,
     adoption.check_scheduler,
+    results.check_result_backend,
     schedules.check_schedules,
     settings.check_our_settings,
     settings.check_spelling,

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from celery.app.defaults import DEFAULTS
 from celery.exceptions import ImproperlyConfigured
-from kombu.transport.redis import Channel as StockChannel
+from kombu.transport.redis import SentinelChannel as StockChannel
 
 from beatqueue.broker.options import Options
 from beatqueue.cli.checks.adoption import is_ours
@@ -23,7 +23,7 @@ _IDLE_OPTIONS = {
         "leases take its place, and it only governs what stock workers left": "visibility_timeout",
         "leases take its place": "ack_emulation unacked_mutex_key unacked_mutex_expire unacked_restore_limit",
         "publish_timeout bounds a send, and workers reconnect by themselves": (
-            "socket_timeout socket_connect_timeout retry_on_timeout health_check_interval "
+            "socket_timeout retry_on_timeout health_check_interval "
             "max_retries interval_start interval_step interval_max"
         ),
         "workers are woken as tasks arrive": "polling_interval",

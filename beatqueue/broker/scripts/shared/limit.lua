@@ -70,6 +70,7 @@ local function advance(limit, lane_name)
         redis.call('HSET', rules, timer, at)
       else
         redis.call('RPUSH', lane.ready, unpark(lane, entry))
+        redis.call('HSET', rules, 'turn:' .. limit.name, now())
       end
       update_due(due, lane, lane_name)
       return wake(lane)
