@@ -56,7 +56,7 @@ def test_a_token_from_the_environment_is_used_and_not_printed(project):
     admin = start_admin(project, env={"BEATQUEUE_ADMIN_TOKEN": TOKEN})
 
     with Client(admin.url, TOKEN) as client:
-        assert client.jobs().total == len(client.jobs().jobs)
+        assert client.health().status == "ok"
     assert admin.stop() == 0
     assert TOKEN not in admin.output
 

@@ -32,7 +32,12 @@ def test_no_request_gets_a_server_error_or_an_answer_that_the_schema_does_not_de
     (tmp_path / "schemathesis.toml").write_text(CONFIGURATION)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{shop.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS, "--seed", "1"]
-    command += ["--max-examples", os.environ.get("BEATQUEUE_TEST_EXAMPLES", "10"), "--phases", "fuzzing"]
+    command += [
+        "--max-examples",
+        os.environ.get("BEATQUEUE_TEST_EXAMPLES", "10"),
+        "--phases",
+        "coverage,fuzzing",
+    ]
     command += ["--suppress-health-check", "all", "--request-timeout", "60", "--no-color"]
     # A real rollback waits for a lease.
     command += ["--exclude-operation-id", "roll_back"]

@@ -1,7 +1,6 @@
 """How things stand as a whole."""
 
 from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse
 
 from beatqueue.admin import metrics, survey
 from beatqueue.admin.desk import TheDesk
@@ -30,7 +29,7 @@ def probe(desk: TheDesk, response: Response) -> wire.Pulse:
     return wire.Pulse(status=status)
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", responses={200: {"content": {"text/plain": {}}}})
 def get_metrics(desk: TheDesk) -> Response:
     """In Prometheus's text format. What cannot be read is left out, and is never given as zero."""
     return Response(metrics.exposition(desk), media_type=metrics.CONTENT_TYPE)

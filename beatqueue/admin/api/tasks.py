@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from beatqueue.admin.api.paging import DEFAULT_LIMIT, Limit, Offset
 from beatqueue.admin.desk import By, Desk, TheDesk
@@ -20,11 +21,13 @@ router = APIRouter(tags=["Tasks"])
 
 
 class TaskPage(wire.TaskQuery):
+    # As many as fit in a URL.
+    ids: Annotated[list[Annotated[str, Field(max_length=255)]], Field(max_length=100)] | None = None
     limit: Limit = DEFAULT_LIMIT
     offset: Offset = 0
 
 
-class DeadPage(wire.DeadQuery, TaskPage):
+class DeadPage(TaskPage, wire.DeadQuery):
     pass
 
 
