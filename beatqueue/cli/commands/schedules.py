@@ -284,6 +284,39 @@ def import_(app: Any, /, source: str, url: str | None, dry_run: bool, by: str | 
         raise Failure(f"{done['refused']:,} cannot be imported.")
 
 
+@command.command("hand-back")
+@click.argument("target", type=click.Choice(["stock", "django-celery-beat", "redbeat"], case_sensitive=False))
+@click.option(
+    "-s", "--schedule", metavar="FILE", help="Stock beat's file, if it is started with this option."
+)
+@click.option("--url", help="RedBeat's Redis. By default where its settings say.")
+@json_option
+@pass_app
+def hand_back(app: Any, /, target: str, schedule: str | None, url: str | None, as_json: bool) -> None:
+    """Give the scheduler that you return to the last runs and pauses, so that it repeats no slot.
+
+    Run it with beatqueue's settings, while no scheduler of either kind is running. It is safe to repeat.
+    """
+    from beatqueue.schedule.importing.django_beat import hand_back_to_django_beat
+    from beatqueue.schedule.importing.handover import Handover
+    from beatqueue.schedule.importing.redbeat import hand_back_to_redbeat
+    from beatqueue.schedule.importing.stock_file import hand_back_to_stock
+
+    if (schedule and target != "stock") or (url and target != "redbeat"):
+        raise click.UsageError("--schedule is only for stock, and --url only for redbeat.")
+    _import_quietly(app)
+    handover = Handover(app)
+    if target == "stock":
+        hand_back_to_stock(schedule or app.conf.beat_schedule_filename, handover)
+    elif target == "redbeat":
+        hand_back_to_redbeat(app, url, handover)
+    else:
+        hand_back_to_django_beat(handover)
+    results = handover.results()
+    rows = ((one.id, one.last_run_at, one.warning) for one in results)
+    print_json(results) if as_json else print_table(["id", "last run", "warning"], rows, "No entries.")
+
+
 @command.command()
 @click.option("--max-age", type=DURATION, default="30s", help="How long ago a tick may be. 30s by default.")
 @pass_app

@@ -12,11 +12,13 @@ from typing import Any
 from pydantic import SecretStr
 
 from beatqueue.schedule.importing.foreign import Entry, crontab_of, interval_from
+from beatqueue.schedule.importing.handover import Handover
 from beatqueue.schedule.store.database import read_foreign
 from beatqueue.schedule.store.url import database_url
 from beatqueue.settings import Settings
 
 _SELECT = "SELECT * FROM django_celery_beat_{}"
+_UPDATE = "UPDATE django_celery_beat_periodictask SET last_run_at = %s, enabled = %s WHERE name = %s"
 
 type Row = Mapping[str, Any]
 
@@ -30,6 +32,20 @@ def read_django_beat(url: str | None) -> list[Entry]:
     }
     tasks = rows_of(_SELECT.format("periodictask"))
     return [Entry(task["name"], not task["enabled"], partial(_spec, task, timings)) for task in tasks]
+
+
+def hand_back_to_django_beat(handover: Handover) -> None:
+    db, changes = _django_db(), []
+    for task in _through_django(_SELECT.format("periodictask")):
+        last_run = _moment(task["last_run_at"])
+        if update := handover.take(task["name"], last_run, bool(task["enabled"])):
+            moment = update.last_run_at or last_run
+            if moment and not import_module("django.conf").settings.USE_TZ:
+                moment = moment.astimezone(UTC).replace(tzinfo=None)
+            stored = db.connection.ops.adapt_datetimefield_value(moment)
+            changes.append((stored, update.enabled, task["name"]))
+    with import_module("django.db.transaction").atomic(), db.connection.cursor() as cursor:
+        cursor.executemany(_UPDATE, changes)
 
 
 def _spec(task: Row, timings: Mapping[str, Mapping[int, Row]]) -> dict[str, Any] | None:
@@ -65,13 +81,9 @@ def _spec(task: Row, timings: Mapping[str, Mapping[int, Row]]) -> dict[str, Any]
 
 
 def _moment(value: datetime | str | None) -> datetime | None:
-    """SQLite and MySQL hold times without a zone: in UTC, unless the project has turned USE_TZ off."""
+    """django-celery-beat takes a time without a zone for UTC, even if the project has turned USE_TZ off."""
     moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    if moment is None or moment.tzinfo:
-        return moment
-    settings = getattr(sys.modules.get("django.conf"), "settings", None)
-    is_local = settings is not None and settings.configured and not settings.USE_TZ
-    return moment.astimezone(UTC) if is_local else moment.replace(tzinfo=UTC)
+    return moment if moment is None or moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _through_url(text: str) -> Callable[[str], list[Row]]:
@@ -81,11 +93,15 @@ def _through_url(text: str) -> Callable[[str], list[Row]]:
     return partial(read_foreign, url)
 
 
-def _through_django(query: str) -> list[Row]:
+def _django_db(advice: str = "") -> Any:
     conf = sys.modules.get("django.conf")
     if conf is None or not conf.settings.configured:
-        raise ValueError("The app is not a Django project's. Name django-celery-beat's database with --url.")
-    with import_module("django.db").connection.cursor() as cursor:
+        raise ValueError(f"The app is not a Django project's.{advice}")
+    return import_module("django.db")
+
+
+def _through_django(query: str) -> list[Row]:
+    with _django_db(" Name django-celery-beat's database with --url.").connection.cursor() as cursor:
         cursor.execute(query)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

@@ -12,7 +12,7 @@ from beatqueue.schedule.api.specs import Specs
 from beatqueue.schedule.refusals import reason_of
 
 # Celery adds it to every scheduler that needs it.
-_BUILT_IN = "celery.backend_cleanup"
+BUILT_IN = "celery.backend_cleanup"
 _CRONTAB_FIELDS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
 
 
@@ -46,7 +46,7 @@ def import_entries(
             paused = entry.paused and (name not in stored or stored[name].override is None)
             if name in in_code or name in stored:
                 results.append(Imported(name, "in code" if name in in_code else "exists", paused))
-            elif name != _BUILT_IN:
+            elif name != BUILT_IN:
                 try:
                     if (spec := entry.read()) is not None:
                         checker.job(spec | {"id": name})
