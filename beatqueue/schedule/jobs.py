@@ -49,7 +49,7 @@ class Job:
     options: Any
     catch_up: int | None = None
     traits: Traits = PLAIN
-    # The rest is known only to a replica whose code declares the job.
+    # The rest is known only to a replica whose code declares the job, or to its importer.
     fingerprint: int | None = None
     schedule: Any = None
     last_run_at: datetime | None = None

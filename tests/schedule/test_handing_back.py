@@ -107,7 +107,15 @@ def test_django_celery_beat_gets_last_runs_and_pauses(project, settings, slot, u
         for name in ("yearly", "paused", "once"):
             into = "django_celery_beat_periodictask (name, last_run_at)"
             database.execute(f"INSERT INTO {into} VALUES (?, '2020-01-01 00:00:00')", [name])
-        spawn(project.directory, "-A", "shop", "schedules", "hand-back", "django-celery-beat", env={"TZ": "Asia/Tokyo"})
+        spawn(
+            project.directory,
+            "-A",
+            "shop",
+            "schedules",
+            "hand-back",
+            "django-celery-beat",
+            env={"TZ": "Asia/Tokyo"},
+        )
         rows = database.execute("SELECT last_run_at, enabled FROM django_celery_beat_periodictask").fetchall()
     yearly, paused, once = rows
     assert yearly == (f"{slot:%F %T}", 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +11,8 @@ import pytest
 from celery import Celery
 from celery.beat import PersistentScheduler
 
+from beatqueue import Scheduler
+from beatqueue.testing.waiting import wait_for
 from tests.support.cli import run, run_json
 
 NOW = datetime.now(UTC)
@@ -121,3 +124,22 @@ def test_redbeats_entries_come_with_their_pauses(schedules, valkey):
     nightly, hourly = schedules["nightly"], schedules["hourly"]
     assert (nightly.schedule, nightly.state, hourly.kwargs) == ("30 2 * * *", "paused", {"a": 1})
     assert hourly.next_run_at == datetime(2039, 12, 31, 16, tzinfo=UTC)
+
+
+def test_an_import_owes_the_slot_that_fell_since_the_old_scheduler_stopped(schedules, tmp_path):
+    slot = (NOW - timedelta(minutes=5)).replace(second=0, microsecond=0)
+    last_runs = {"owed": slot - timedelta(days=1), "sent": slot, "ancient": slot - timedelta(days=90)}
+    with closing(sqlite3.connect(tmp_path / "django", autocommit=True)) as database:
+        database.executescript(DJANGO_TABLES)
+        daily = "INSERT INTO django_celery_beat_crontabschedule VALUES (2, ?, ?, '*', '*', '*', 'UTC')"
+        database.execute(daily, [str(slot.minute), str(slot.hour)])
+        into = "INSERT INTO django_celery_beat_periodictask (name, last_run_at, crontab_id, interval_id)"
+        for name, at in last_runs.items():
+            database.execute(f"{into} VALUES (?, ?, 2, NULL)", [name, f"{at:%F %T}"])
+        database.execute(f"{into} VALUES ('interval', ?, NULL, 1)", [f"{slot - timedelta(days=2):%F %T}"])
+    run("schedules", "import", "django-celery-beat", "--url", f"sqlite:///{tmp_path}/django")
+
+    with closing(Scheduler(sys.modules["shop"].app)) as scheduler:
+        wait_for(lambda: (scheduler.tick(), schedules.history("owed"))[1])
+    sent = {name: [one.scheduled_at for one in schedules.history(name)] for name in (*last_runs, "interval")}
+    assert sent == {"owed": [slot], "sent": [], "ancient": [slot], "interval": [slot]}

@@ -252,8 +252,12 @@ class Schedules:
     def upsert_many(self, specs: Iterable[Mapping[str, Any]], *, by: str | None = None) -> int:
         """Each is a dict of `upsert`'s arguments. All are stored or none. Returns how many changed."""
         self._access.import_tasks()
+        return self.store(map(Specs(self._access.app).job, specs), by)
+
+    def store(self, checked: Iterable[Job], by: str | None) -> int:
+        """The second half of `upsert_many`, for beatqueue's own importers."""
         jobs: dict[int, Job] = {}
-        for job in map(Specs(self._access.app).job, specs):
+        for job in checked:
             if jobs.setdefault(self._access.key(job.id), job) is not job:
                 raise InvalidSchedule(f"The id {job.id!r} is given twice.")
         with self._access.database() as database:

@@ -66,17 +66,20 @@ def _spec(task: Row, timings: Mapping[str, Mapping[int, Row]]) -> dict[str, Any]
         "start": _moment(task["start_time"]),
         "end": _moment(task["expires"]),
         "limit": 1 if task["one_off"] else None,
+        "last_run_at": _moment(task["last_run_at"]),
     }
     if row := timings["crontab"].get(task["crontab_id"]):
         return spec | {"cron": crontab_of(row), "timezone": row["timezone"]}
     if row := timings["interval"].get(task["interval_id"]):
-        rhythm = interval_from(timedelta(**{row["period"]: row["every"]}), _moment(task["last_run_at"]))
+        rhythm = interval_from(timedelta(**{row["period"]: row["every"]}), spec["last_run_at"])
         return spec | rhythm | {"start": max(filter(None, (spec["start"], rhythm["start"])), default=None)}
     if row := timings["clocked"].get(task["clocked_id"]):
         at = _moment(row["clocked_time"])
         # django-celery-beat disables one that has run, and forgets that it did.
         is_past = at is not None and at < datetime.now(UTC)
-        return None if is_past and not task["enabled"] else spec | {"at": at, "start": None}
+        return (
+            None if is_past and not task["enabled"] else spec | {"at": at, "start": None, "last_run_at": None}
+        )
     raise ValueError("a solar schedule is not data. Declare it in beat_schedule")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from celery.schedules import crontab
@@ -11,6 +11,8 @@ from beatqueue.schedule.api.schedules import Schedules
 from beatqueue.schedule.api.specs import Specs
 from beatqueue.schedule.refusals import reason_of
 
+# A slot that the old scheduler has left unsent for longer is not one that fell during the switch.
+LONGEST_SWITCH = timedelta(days=1)
 # Celery adds it to every scheduler that needs it.
 BUILT_IN = "celery.backend_cleanup"
 _CRONTAB_FIELDS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_year")
@@ -19,7 +21,7 @@ _CRONTAB_FIELDS = ("minute", "hour", "day_of_week", "day_of_month", "month_of_ye
 class Entry(NamedTuple):
     id: str
     paused: bool
-    # Gives the arguments of `upsert`, or None for a one-off that has run. It may raise anything.
+    # Gives `last_run_at` and the arguments of `upsert`, or None for a one-off that has run. It may raise.
     read: Callable[[], dict[str, Any] | None]
 
 
@@ -39,7 +41,7 @@ def import_entries(
     with Schedules(app) as schedules:
         in_code = {schedule.id for schedule in schedules.declared()}
         stored = {schedule.id: schedule for schedule in schedules.all()}
-        specs, checker, results = [], Specs(app), []
+        jobs, held, checker, results = [], [], Specs(app), []
         for entry in sorted(entries, key=lambda entry: entry.id):
             name = entry.id if entry.id in in_code else entry.id.strip()
             # A pause or a resume that was made here is the later word.
@@ -49,18 +51,23 @@ def import_entries(
             elif name != BUILT_IN:
                 try:
                     if (spec := entry.read()) is not None:
-                        checker.job(spec | {"id": name})
-                        specs.append((spec | {"id": name}, paused))
+                        last_run = spec.pop("last_run_at", None)
+                        job = checker.job(spec | {"id": name, "enabled": not paused})
+                        # So that a slot which fell since the old scheduler stopped is still sent.
+                        job.last_run_at = last_run and max(last_run, datetime.now(UTC) - LONGEST_SWITCH)
+                        jobs.append(job)
+                        if paused:
+                            held.append(spec | {"id": name})
                     results.append(Imported(name, "create" if spec else "finished", paused and bool(spec)))
                 except Exception as error:
                     results.append(Imported(name, "refused", False, reason_of(error)))
         if not dry_run:
             # Disabled until its pause is stored, so that it cannot fire in between.
-            schedules.upsert_many((spec | {"enabled": not paused} for spec, paused in specs), by=by)
+            schedules.store(jobs, by)
             for result in results:
                 if result.paused:
                     schedules.pause(result.id, by=by)
-            schedules.upsert_many((spec for spec, paused in specs if paused), by=by)
+            schedules.upsert_many(held, by=by)
     return results
 
 

@@ -32,8 +32,7 @@ def hand_back_to_redbeat(app: Any, url: str | None, handover: Handover) -> None:
     with _connect(app, url) as client, client.pipeline(transaction=False) as pipeline:
         for name, key, definition, meta in _stored(app, client):
             fields = json.loads(meta or "{}")
-            last_run = json.loads(meta or "{}", object_hook=_with_datetimes).get("last_run_at")
-            if (update := handover.take(name, last_run, not _is_paused(definition))) is None:
+            if (update := handover.take(name, _last_run(meta), not _is_paused(definition))) is None:
                 continue
             if moment := update.last_run_at:
                 parts = {part: getattr(moment, part) for part in _DATETIME_PARTS}
@@ -76,13 +75,17 @@ def _is_paused(definition: bytes) -> bool:
 def _spec(definition: bytes, meta: bytes | None) -> dict[str, Any]:
     entry = json.loads(definition, object_hook=_with_datetimes)
     spec = {name: entry.get(name) for name in ("task", "args", "kwargs", "options")}
+    spec["last_run_at"] = _last_run(meta)
     match schedule := entry["schedule"]:
         case {"__type__": "crontab"}:
             return spec | {"cron": crontab_of(schedule)}
         case {"__type__": "interval"}:
-            last_run = json.loads(meta or "{}", object_hook=_with_datetimes).get("last_run_at")
-            return spec | interval_from(timedelta(seconds=schedule["every"]), last_run)
+            return spec | interval_from(timedelta(seconds=schedule["every"]), spec["last_run_at"])
     raise ValueError("only intervals and crontabs can be imported. Make this one anew with `upsert`")
+
+
+def _last_run(meta: bytes | None) -> Any:
+    return json.loads(meta or "{}", object_hook=_with_datetimes).get("last_run_at")
 
 
 def _with_datetimes(fields: dict[str, Any]) -> Any:

@@ -10,19 +10,18 @@ from pathlib import Path
 from celery.beat import PersistentScheduler
 from celery.utils.time import maybe_make_aware
 
+from beatqueue.schedule.importing.foreign import LONGEST_SWITCH
 from beatqueue.schedule.importing.handover import Handover
 
 logger = logging.getLogger(__name__)
-
-# An older file is a leftover. Believing it would make everything due at once.
-MAX_AGE_SECONDS = 86_400
 
 
 def stock_last_runs(filename: str | None) -> dict[str, datetime]:
     """The file is only read. It holds pickles, and is trusted as stock beat trusts it."""
     paths = [Path(f"{filename}{suffix}") for suffix in (*PersistentScheduler.known_suffixes, "-wal")]
     written_at = max((path.stat().st_mtime for path in paths if filename and path.is_file()), default=0)
-    if time.time() - written_at > MAX_AGE_SECONDS:
+    # An older file is a leftover. Believing it would make everything due at once.
+    if time.time() - written_at > LONGEST_SWITCH.total_seconds():
         return {}
     try:
         with shelve.open(str(filename), "r") as store:
