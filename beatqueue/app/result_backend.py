@@ -28,6 +28,7 @@ TIMEOUT_SHARE = 0.95
 
 # True while the caller waits for a result, which is worth Celery's own retries.
 _waiting = ContextVar("beatqueue_waiting_for_result", default=False)
+_preparing_chord = ContextVar("beatqueue_preparing_chord", default=False)
 
 
 class ResultConsumer(stock.ResultConsumer):  # type: ignore[misc]
@@ -110,6 +111,14 @@ class ResultBackend(stock.RedisBackend):  # type: ignore[misc]
                 self._failure = time.monotonic(), str(error)
                 self.result_consumer.subscribed_to.discard(self.get_key_for_task(task_id))
                 raise
+
+    def apply_chord(self, *args: Any, **kwargs: Any) -> Any:
+        # Celery 5.7 would keep each member's handle and subscription until somebody waited for it.
+        with _preparing_chord.set(True):
+            return super().apply_chord(*args, **kwargs)
+
+    def add_pending_result(self, result: Any, weak: bool = False, start_drainer: bool = True) -> Any:
+        return super().add_pending_result(result, weak or _preparing_chord.get(), start_drainer)
 
     def ensure(self, fun: Callable[..., Any], args: tuple[Any, ...], **policy: Any) -> Any:
         if policy or not self.is_hurried():
