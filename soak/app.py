@@ -7,8 +7,8 @@ import time
 from typing import Any
 
 from beatqueue import Celery, CronContext, cron, task
-from chaos.app import SETTINGS_VARIABLE, PlannedFailure
 from chaos.ledger import Event, record
+from soak import SETTINGS_VARIABLE
 
 # Small, so that these stores fill early in the run and their bounds are seen to hold.
 RESULTS_LAST_SECONDS = 30
@@ -20,6 +20,10 @@ app.conf.update(
     beat_schedule={f"every-{n}": {"task": "tick", "schedule": n} for n in (1, 2, 7)},
     **json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")),
 )
+
+
+class PlannedFailure(Exception):
+    pass
 
 
 def finish(number: int) -> int:

@@ -18,14 +18,13 @@ from beatqueue.broker.dead_letters import Reason
 from beatqueue.testing.process import Process
 from beatqueue.testing.valkey import Valkey
 from beatqueue.testing.waiting import wait_for
-from chaos.app import SETTINGS_VARIABLE
-from chaos.fleet import POOL_PATH
 from chaos.ledger import Ledger
+from soak import SETTINGS_VARIABLE
 from soak.sampling import Sample, children_of, sample_database, sample_processes, sample_valkey
 
 SAMPLES = 120
 SAMPLES_PER_FAULT = 4
-POOLS = {"prefork": "prefork", "pool": POOL_PATH}
+POOLS = {"prefork": "prefork", "pool": "beatqueue:Pool"}
 START_SECONDS = 180
 DRAIN_SECONDS = 60
 
