@@ -85,6 +85,10 @@ def main(
 
     It passes only if each task succeeded or is a dead letter for a right reason, no early-ack task
     started twice, none started ahead of its time, and no worker crashed or hung by itself.
+
+    On beatqueue's transport, 3% of the tasks share keyed concurrency limits, which only a frozen or dead
+    worker's runs may exceed. About 1.5% more are sent through the outbox by a process that is often killed:
+    each committed one must be sent once, and no other at all.
     """
     if (topology, transport) == ("cluster", "stock"):
         raise click.UsageError("Stock Celery cannot run on a cluster.")

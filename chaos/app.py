@@ -8,7 +8,10 @@ from typing import Any
 
 from celery import Celery, signals
 
+import beatqueue
 from chaos.ledger import Event, record
+from chaos.overlaps import timed
+from chaos.plan import CONCURRENCY_LIMIT
 
 SETTINGS_VARIABLE = "CHAOS_SETTINGS"
 READY_FILE_VARIABLE = "CHAOS_READY_FILE"
@@ -38,6 +41,13 @@ def work(task: Any, seconds: float = 0, retries: int = 0, fails: bool = False, d
         raise PlannedFailure
 
 
+def work_under_limit(
+    task: Any, key: int, seconds: float = 0, retries: int = 0, fails: bool = False, due: float = 0
+) -> None:
+    with timed(app.conf.chaos_spans, int(task.request.id), key, task.request.hostname.partition("@")[0]):
+        work(task, seconds, retries, fails, due)
+
+
 def announce_ready(**_: Any) -> None:
     Path(os.environ[READY_FILE_VARIABLE]).touch()
 
@@ -45,3 +55,9 @@ def announce_ready(**_: Any) -> None:
 signals.worker_ready.connect(announce_ready)
 app.task(work, name="early", bind=True, shared=False, throws=(PlannedFailure,))
 app.task(work, name="late", bind=True, shared=False, throws=(PlannedFailure,), acks_late=True)
+
+_TYPED: dict[str, Any] = {"bind": True, "attempts": 1, "throws": (PlannedFailure,)}
+_LIMITS = [{"concurrency": CONCURRENCY_LIMIT, "by": "key", "name": "chaos"}]
+beatqueue.task(name="limited-early", acks_late=False, limits=_LIMITS, **_TYPED)(work_under_limit)
+beatqueue.task(name="limited-late", acks_late=True, limits=_LIMITS, **_TYPED)(work_under_limit)
+beatqueue.task(name="outboxed", acks_late=False, outbox=True, **_TYPED)(work)

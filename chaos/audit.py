@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from beatqueue.broker.dead_letters import Reason
 from beatqueue.queues.records import DeadLetter
 from chaos.ledger import Ledger
-from chaos.plan import Plan
+from chaos.outbox import Transactions
+from chaos.overlaps import Absence, Span, crowds, unexcused
+from chaos.plan import CONCURRENCY_LIMIT, FIRST_OUTBOX_NUMBER, Plan
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,9 @@ class Audit:
     counts: dict[str, int]
     # Task numbers, by the promise that they break.
     breaches: dict[str, list[int]]
+
+    def __or__(self, other: Audit) -> Audit:
+        return Audit(self.counts | other.counts, self.breaches | other.breaches)
 
 
 def audit(
@@ -47,6 +52,35 @@ def audit(
             _number(it) for it in letters if not _is_deserved(plan, ledger, it)
         ),
         "started ahead of time": sorted(ledger.ahead_of_time),
+    }
+    return Audit(counts, breaches)
+
+
+def audit_limits(spans: Sequence[Span], absences: Sequence[Absence]) -> Audit:
+    """A task that is left waiting for its turn is among the lost."""
+    judged = list(crowds(unexcused(spans, absences)))
+    counts = {
+        "runs under a limit": len(spans),
+        "runs that filled their limit": sum(crowd == CONCURRENCY_LIMIT for _, crowd in judged),
+        "runs excused, as their worker was frozen or dead": len(spans) - len(judged),
+    }
+    over = sorted({number for number, crowd in judged if crowd > CONCURRENCY_LIMIT})
+    return Audit(counts, {"started over their limit": over})
+
+
+def audit_outbox(transactions: Transactions, ledger: Ledger, letters: Sequence[DeadLetter]) -> Audit:
+    seen = ledger.started | {_number(letter) for letter in letters}
+    sent = {number for number in seen if number >= FIRST_OUTBOX_NUMBER}
+    counts = {
+        "outbox tasks committed": len(transactions.committed),
+        "outbox tasks left to the scheduler": transactions.relayed,
+        "outbox transactions rolled back": transactions.rolled_back,
+        "outbox senders killed": transactions.senders_killed,
+    }
+    breaches = {
+        "committed, but never sent": sorted(transactions.committed - sent),
+        "committed, and sent twice": sorted(transactions.committed & ledger.repeats.keys()),
+        "sent, but never committed": sorted(sent - transactions.committed),
     }
     return Audit(counts, breaches)
 

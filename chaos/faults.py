@@ -4,11 +4,13 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from math import inf
 from random import Random
 
 import psutil
 
 from chaos.fleet import Fleet, Worker
+from chaos.overlaps import Absence
 from chaos.topologies import Topology
 
 DROP = "drop-connections"
@@ -29,6 +31,7 @@ class Saboteur:
         self._fleet, self._topology, self._lease_seconds = fleet, topology, lease_seconds
         self._repairs: list[tuple[float, Callable[[], None]]] = []
         self._server_is_away = False
+        self.absences: list[Absence] = []
 
     def has_target(self, kind: str) -> bool:
         target = kind.partition("-")[2]
@@ -82,6 +85,7 @@ class Saboteur:
             return None
         worker, parts = chance.choice(candidates)
         victims = parts if target == "machine" else [chance.choice(parts)]
+        struck_at = time.monotonic()
         _send(victims, how)
         if how == signal.SIGSTOP:
             worker.frozen = True
@@ -89,11 +93,22 @@ class Saboteur:
             def thaw() -> None:
                 _send(victims, signal.SIGCONT)
                 worker.frozen = False
+                self._excuse(worker, struck_at, time.monotonic())
 
             self._repairs.append((until, thaw))
         elif target in ("worker", "machine"):
             worker.doomed_at = time.monotonic()
+            if how == signal.SIGKILL:
+                # Its children may outlive it.
+                self._excuse(worker, struck_at, inf)
+        elif target == "keeper":
+            # On a busy machine its successor may take longer to start than a short lease lasts.
+            self._excuse(worker, struck_at, struck_at + self._lease_seconds)
         return worker.name
+
+    def _excuse(self, worker: Worker, start: float, end: float) -> None:
+        """A task that was given its place before a freeze may start a little after it."""
+        self.absences.append(Absence(worker.name, start, end + self._lease_seconds))
 
 
 def _parts(worker: Worker, target: str) -> list[psutil.Process]:

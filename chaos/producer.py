@@ -53,4 +53,8 @@ class Producer(threading.Thread):
         ):
             for number in numbers:
                 name, options = self._plan.draw_task(number, self._chance, time.time())
-                self._app.send_task(name, producer=producer, **options)
+                if self._plan.limit_key(number) is None:
+                    self._app.send_task(name, producer=producer, **options)
+                else:
+                    # `send_task` would bypass the limit.
+                    self._app.tasks[name].apply_async(producer=producer, **options)

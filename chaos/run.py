@@ -14,10 +14,12 @@ from kombu.exceptions import OperationalError
 
 from beatqueue.queues.queues import Queues
 from beatqueue.queues.records import DeadLetter
-from chaos.audit import Audit, audit
+from chaos.audit import Audit, audit, audit_limits, audit_outbox
 from chaos.faults import Saboteur, shuffled_rounds
 from chaos.fleet import Fleet
 from chaos.ledger import Ledger
+from chaos.outbox import Outbox
+from chaos.overlaps import read_spans
 from chaos.plan import Plan
 from chaos.producer import Producer
 from chaos.topologies import TOPOLOGIES
@@ -43,6 +45,7 @@ class Run:
     def __init__(self, plan: Plan, directory: Path, log: Callable[[str], None]) -> None:
         self._plan, self._directory, self._log = plan, directory, log
         self._ledger = Ledger(directory / "ledger")
+        self._spans = directory / "spans"
         self._faults: Counter[str] = Counter()
         self._complaints: list[str] = []
 
@@ -57,11 +60,14 @@ class Run:
                 "broker_transport": plan.transport,
                 "broker_transport_options": options | {"lease_seconds": plan.lease_seconds},
                 "chaos_ledger": str(self._ledger.path),
+                "chaos_spans": str(self._spans),
             }
             app = stack.enter_context(Celery("chaos", set_as_current=False, changes=settings))
             self._queues = stack.enter_context(Queues(app))
             fleet = Fleet(plan.pools, self._directory, settings, patience=2 * plan.patience_seconds)
             self._fleet = stack.enter_context(closing(fleet))
+            self._outbox = outbox = stack.enter_context(closing(Outbox(plan, self._directory, settings)))
+            outbox.start()
             self._saboteur = Saboteur(fleet, topology, plan.lease_seconds)
             self._producer = producer = Producer(app, plan)
             producer.start()
@@ -71,13 +77,18 @@ class Run:
                 lambda: all(w.is_fit for w in fleet.workers) or bool(fleet.complaints), START_SECONDS
             ):
                 self._complaints.append("The workers did not start.")
+            elif not self._wait(outbox.is_ready, START_SECONDS):
+                self._complaints.append("The scheduler did not start.")
             elif not fleet.complaints:
                 self._send_and_strike()
                 self._drain()
             letters = self._queues.dead()
             self._ledger.catch_up()
             verdict = audit(plan, producer.attempted, producer.doubtful, self._ledger, letters)
-            return Outcome(verdict, self._faults, self._complaints + fleet.complaints, letters)
+            verdict |= audit_limits(read_spans(self._spans), self._saboteur.absences)
+            verdict |= audit_outbox(outbox.transactions(), self._ledger, letters)
+            complaints = self._complaints + fleet.complaints + outbox.complaints
+            return Outcome(verdict, self._faults, complaints, letters)
 
     def _send_and_strike(self) -> None:
         """Tasks are released in shares, and a fault falls while workers are in the thick of each."""
@@ -112,6 +123,8 @@ class Run:
             self._producer.join(patience)
         if self._producer.accepted < self._plan.tasks:
             self._complaints.append(f"Only {self._producer.accepted:,} tasks could be sent.")
+        if not self._wait(self._outbox.is_empty, patience):
+            self._complaints.append("The outbox did not empty.")
         # Depths are no snapshot, so one look could miss a task on the move.
         if not self._wait(lambda: all(self._is_empty() for _ in range(QUIET_LOOKS)), patience):
             self._complaints.append(f"The queues did not empty: {self._queues.depths()}")
@@ -132,6 +145,7 @@ class Run:
         while True:
             self._saboteur.repair()
             self._fleet.supervise()
+            self._outbox.supervise(self._producer.allowance)
             self._ledger.catch_up()
             if condition():
                 return True

@@ -7,10 +7,16 @@ from pathlib import Path
 import pytest
 
 from beatqueue.queues.records import DeadLetter
-from chaos.audit import audit
+from chaos.audit import audit, audit_limits, audit_outbox
 from chaos.faults import KINDS
 from chaos.ledger import Event, Ledger, record
-from chaos.plan import Plan
+from chaos.outbox import Transactions
+from chaos.overlaps import Absence, Span
+from chaos.plan import FIRST_OUTBOX_NUMBER, Plan
+
+
+def letter(number, reason):
+    return DeadLetter("", str(number), "", "a", reason, "", "", "", datetime.now(UTC), None, None)
 
 
 def chaos(directory, monkeypatch, words):
@@ -32,6 +38,14 @@ def test_no_task_is_lost_and_no_early_ack_task_starts_twice_under_every_fault(tm
     assert (code, report["complaints"], [*filter(None, report["breaches"].values())]) == (0, [], [])
     assert report["faults"].keys() == set(KINDS)
     assert report["counts"]["sent"] == 10_000
+    for exercised in (
+        "runs that filled their limit",
+        "outbox tasks committed",
+        "outbox tasks left to the scheduler",
+        "outbox transactions rolled back",
+        "outbox senders killed",
+    ):
+        assert report["counts"][exercised], exercised
 
 
 @pytest.mark.slow
@@ -69,7 +83,7 @@ def test_the_audit_notices_each_kind_of_breach(tmp_path):
             record(str(ledger.path), number, attempt, event)
     ledger.catch_up()
     letters = [
-        DeadLetter("", str(number), "", "a", reason, "", "", "", datetime.now(UTC), None, None)
+        letter(number, reason)
         for number, reason in {3: "worker-lost", 4: "worker-lost", 5: "failed", 8: "failed"}.items()
     ]
 
@@ -81,4 +95,46 @@ def test_the_audit_notices_each_kind_of_breach(tmp_path):
         "early-ack tasks started twice": [0, 6],
         "dead for a wrong reason": [3, 8],
         "started ahead of time": [7],
+    }
+
+
+@pytest.mark.parametrize(
+    ("third", "absences", "over"),
+    [
+        (Span(3, 0, "c", 12, 13), [], [3]),
+        (Span(3, 1, "c", 12, 13), [], []),
+        (Span(3, 0, "c", 14, 16), [], []),
+        (Span(3, 0, "c", 12, 13), [Absence("a", 11, 12)], []),
+        (Span(3, 0, "c", 12, 13), [Absence("a", 1, 9), Absence("a", 21, 22)], [3]),
+        (Span(3, 0, "c", 12, 13), [Absence("d", 0, 99)], [3]),
+    ],
+    ids=[
+        "over",
+        "another key",
+        "after an end",
+        "frozen meanwhile",
+        "frozen at other times",
+        "another frozen",
+    ],
+)
+def test_the_audit_notices_a_run_over_its_limit_unless_a_holder_was_absent(third, absences, over):
+    spans = [third, Span(1, 0, "a", 10, 20), Span(2, 0, "b", 11, 14)]
+
+    assert audit_limits(spans, absences).breaches == {"started over their limit": over}
+
+
+def test_the_audit_notices_each_breach_of_the_outbox(tmp_path):
+    ledger = Ledger(tmp_path / "ledger")
+    once, twice, unsent, dead, rolled_back, rolled_back_and_dead = range(FIRST_OUTBOX_NUMBER, 2**32, 2)[:6]
+    for number in (0, once, twice, twice, rolled_back):
+        record(str(ledger.path), number, 0, Event.STARTED)
+    ledger.catch_up()
+    letters = [letter(dead, "worker-lost"), letter(rolled_back_and_dead, "worker-lost")]
+
+    verdict = audit_outbox(Transactions({once, twice, unsent, dead}), ledger, letters)
+
+    assert verdict.breaches == {
+        "committed, but never sent": [unsent],
+        "committed, and sent twice": [twice],
+        "sent, but never committed": [rolled_back, rolled_back_and_dead],
     }
