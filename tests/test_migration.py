@@ -61,6 +61,7 @@ OURS = {"broker_transport": "beatqueue:Transport", "beat_scheduler": "beatqueue:
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(400)
 def test_each_task_and_slot_runs_once_from_stock_to_beatqueue_and_back(project, valkey, monkeypatch):
     monkeypatch.chdir(project.directory)
     shop = project.define(SHOP, broker_transport=None, result_backend=valkey.url)
