@@ -81,6 +81,7 @@ class Chores:
         if (
             sweep.sweep_runs(replica, before)
             or sweep.sweep_retired(replica, before, self._broker.forget)
+            or sweep.sweep_finished(replica, before, self._broker.forget)
             or sweep.sweep_changes(replica, before)
         ):
             return True

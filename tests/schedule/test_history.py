@@ -8,10 +8,12 @@ from celery import Celery
 
 from beatqueue.schedule.api.specs import Specs
 from beatqueue.schedule.clock import DAY, HOUR, MINUTE, NEVER, SECOND, to_datetime
+from beatqueue.schedule.errors import InvalidSchedule
 from beatqueue.schedule.names import schedule_key
 from beatqueue.schedule.reports import Report, RunState
 from beatqueue.schedule.store import history, sweep
 from beatqueue.schedule.store.steering import Steering
+from beatqueue.telemetry import hooks
 from tests.schedule.test_store import MIDNIGHT, START, Beat, entry, whole_batches  # noqa: F401
 
 KEY = schedule_key("shop", "a")
@@ -24,7 +26,7 @@ def steer(store, now):
 
 def upsert(store, now=START, **spec):
     job = Specs(Celery(set_as_current=False)).job({"id": "a", "task": "work", **spec})
-    return steer(store, now).upsert({KEY: job})
+    return steer(store, now).upsert({KEY: job}, now - 30 * DAY)
 
 
 def minutes_sent(beat, *minutes):
@@ -121,9 +123,58 @@ def test_a_one_off_runs_once_however_late_and_however_often_it_is_upserted(store
     upsert(store, at=to_datetime(MIDNIGHT))
     assert minutes_sent(beat, 600) == [0]
     upsert(store, START + DAY, at=to_datetime(MIDNIGHT), args=[1])
-    steer(store, START + DAY).remove("a")
-    upsert(store, START + DAY, at=to_datetime(MIDNIGHT))
     assert beat.send(START + 2 * DAY) == []
+
+
+def test_a_one_off_that_is_moved_or_made_again_runs_or_is_refused(store):
+    beat = Beat(store, {})
+    upsert(store, at=to_datetime(MIDNIGHT))
+    assert minutes_sent(beat, 1) == [0]
+    with pytest.raises(InvalidSchedule, match="already had a slot at 2027-01-04T00:00:00"):
+        upsert(store, START + HOUR, at=to_datetime(MIDNIGHT - MINUTE), args=[1])
+    steer(store, START + HOUR).remove("a")
+    with pytest.raises(InvalidSchedule, match="a later instant, or another id"):
+        upsert(store, START + HOUR, at=to_datetime(MIDNIGHT))
+    upsert(store, START + HOUR, at=to_datetime(FIRST))
+    assert minutes_sent(beat, 61) == [1]
+
+
+def test_removing_and_retiring_record_and_count_the_slots_that_had_passed(store, monkeypatch):
+    counted = []
+    monkeypatch.setattr(type(hooks.observer), "slots_missed", lambda _, series: counted.extend(series))
+    Beat(store, {"b": entry()})
+    upsert(store, cron="* * * * *")
+    steer(store, START + HOUR).remove("a")
+    Beat(store, {}, START + HOUR)
+    for name in "ab":
+        [run] = store.runs(name)
+        assert (run.state, run.slot, run.missed_through) == ("missed", FIRST, MIDNIGHT + HOUR)
+    assert [(task, *slots) for task, _, *slots in counted] == [("work", FIRST, MIDNIGHT + HOUR)] * 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_deleted"),
+    [
+        ({"at": to_datetime(FIRST)}, True),
+        ({"cron": "* * * * *", "end": to_datetime(FIRST)}, True),
+        ({"cron": "* * * * *", "limit": 1}, False),
+    ],
+)
+def test_a_finished_schedule_goes_with_its_history_and_the_same_upsert_does_not_repeat_it(
+    store, tell, spec, is_deleted
+):
+    beat, forgotten = Beat(store, {}), []
+    upsert(store, **spec)
+    assert minutes_sent(beat, 1) == [1]
+    tell(RunState.SUCCEEDED, attempt=1)
+    sweep.sweep_finished(beat.replica, START + DAY, forgotten.extend)
+    assert forgotten == []
+    sweep.sweep_runs(beat.replica, START + DAY)
+    sweep.sweep_finished(beat.replica, START + DAY, forgotten.extend)
+    assert (forgotten, list(store.schedules())) == (([KEY], []) if is_deleted else ([], ["a"]))
+    upsert(store, START + 31 * DAY, **spec)
+    assert beat.send(START + 32 * DAY) == []
+    assert [run.state for run in store.runs("a")] == (["missed"] if "at" in spec else [])
 
 
 @pytest.mark.parametrize(

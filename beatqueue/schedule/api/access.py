@@ -38,9 +38,9 @@ class Access:
 
     def __init__(self, app: Any) -> None:
         self.app = app
-        self._settings = load_settings(app)
-        self.namespace = self._settings.namespace
-        self._url = database_url(self._settings)
+        self.settings = load_settings(app)
+        self.namespace = self.settings.namespace
+        self._url = database_url(self.settings)
         self.clock = SharedClock()
         self.clock.set(wall_time())
         self.broker_problem: str | None = None
@@ -147,7 +147,7 @@ class Access:
             if time.monotonic() < self._check_at:
                 return
             if self._identity is None:
-                schema.migrate(self._database, self._settings.auto_migrate)
+                schema.migrate(self._database, self.settings.auto_migrate)
                 self._identity = schema.identity(self._database, self.namespace)
             self.look_at_broker()
             if self.record is None:

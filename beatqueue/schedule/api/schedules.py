@@ -14,7 +14,7 @@ from beatqueue.schedule.api.access import Access
 from beatqueue.schedule.api.last_known import LastKnown
 from beatqueue.schedule.api.rows import Unstored, row_of, run_of, schedule_of, state_of
 from beatqueue.schedule.api.specs import Spec, Specs
-from beatqueue.schedule.clock import NEVER, SECOND, to_datetime
+from beatqueue.schedule.clock import DAY, NEVER, SECOND, to_datetime
 from beatqueue.schedule.errors import (
     BrokerAway,
     DatabaseAway,
@@ -261,7 +261,8 @@ class Schedules:
             if jobs.setdefault(self._access.key(job.id), job) is not job:
                 raise InvalidSchedule(f"The id {job.id!r} is given twice.")
         with self._access.database() as database:
-            return self._steering(database, by).upsert(jobs)
+            remembered_from = self._access.clock.now() - int(self._access.settings.history_days * DAY)
+            return self._steering(database, by).upsert(jobs, remembered_from)
 
     def remove(self, id: str, *, by: str | None = None) -> bool:
         """Remove one that `upsert` made. False if there is none."""

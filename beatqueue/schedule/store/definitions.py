@@ -1,13 +1,14 @@
 """Storing what a schedule is, whether it comes from a deploy or from `Schedules`."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import batched
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from beatqueue.schedule.clock import NEVER, to_instant
-from beatqueue.schedule.jobs import Job, decode_trigger, encode_definition, encode_trigger
+from beatqueue.schedule.jobs import Job, decode_definition, decode_trigger, encode_definition, encode_trigger
 from beatqueue.schedule.reports import RunState
 from beatqueue.schedule.slots import latest
 from beatqueue.schedule.store.bulk import (
@@ -18,7 +19,8 @@ from beatqueue.schedule.store.bulk import (
     update_each,
 )
 from beatqueue.schedule.store.tables import LISTING_LENGTH, namespaces, runs, schedules
-from beatqueue.schedule.triggers import Adjusted, Asked, Interval, Once
+from beatqueue.schedule.triggers import Adjusted, Asked, Interval, Once, Timetable, Trigger
+from beatqueue.telemetry import hooks
 
 NO_OVERRIDE = {"override": None, "overridden_by": None, "overridden_at": None}
 _DEFINED = ("trigger", "definition", "fingerprint", "enabled", "listing", "updated_at")
@@ -37,9 +39,13 @@ def listing_of(job: Job) -> str:
     return f"{job.id}\t{job.traits.name or ''}\t{job.task}".casefold()[:LISTING_LENGTH]
 
 
+def is_one_off(trigger: Trigger) -> bool:
+    return isinstance(trigger.base if isinstance(trigger, Adjusted) else trigger, Once)
+
+
 def record_unclaimed(connection: Connection, namespace: str, rows: Iterable[Any], now: int) -> None:
     """Record as missed the slots of these schedules that have passed, and that nobody will claim now."""
-    missed = []
+    series: dict[int, tuple[Timetable, int, int]] = {}
     for row in rows:
         first = row.owed_from or row.next_slot
         if first is None or first > now:
@@ -49,11 +55,17 @@ def record_unclaimed(connection: Connection, namespace: str, rows: Iterable[Any]
         except ValueError, LookupError:
             continue
         if not isinstance(trigger, Asked):
-            missed.append(
-                (row.key, first, latest(trigger, first, now), namespace, RunState.MISSED.value, now)
-            )
+            series[row.key] = (trigger, first, latest(trigger, first, now))
+    if not series:
+        return
+    missed = [(key, *slots[1:], namespace, RunState.MISSED.value, now) for key, slots in series.items()]
     columns = ("schedule_key", "slot", "missed_through", "namespace", "state", "claimed_at")
     insert_new(connection, runs, columns, missed)
+    counted = []
+    for row in lock_by_key(connection, schedules, ("key", "definition"), [(key,) for key in series]):
+        with suppress(ValueError):
+            counted.append((decode_definition(row.definition).task, *series[row.key]))
+    hooks.observer.slots_missed(counted)
 
 
 class Definitions:
@@ -85,8 +97,16 @@ class Definitions:
 
     def retire(self, keys: Iterable[int]) -> None:
         columns = ("retired_at", "next_slot", "owed_from", "listing", "refusal")
-        rows = [(self._now, None, None, None, None, key) for key in sorted(keys)]
-        update_by_key(self._connection, schedules, columns, rows)
+        self._give_up(keys, columns, (self._now, None, None, None, None))
+
+    def finish(self, keys: Iterable[int]) -> None:
+        self._give_up(keys, ("next_slot",), (NEVER,))
+
+    def _give_up(self, keys: Iterable[int], columns: tuple[str, ...], values: tuple[Any, ...]) -> None:
+        for page in batched(sorted(keys), ROWS_PER_STATEMENT, strict=False):
+            rows = lock_by_key(self._connection, schedules, _STORED, [(key,) for key in page])
+            record_unclaimed(self._connection, self._namespace, rows, self._now)
+            update_by_key(self._connection, schedules, columns, [(*values, key) for key in page])
 
     def _new_row(self, key: int, job: Job) -> tuple[Any, ...]:
         since = self._since
@@ -125,7 +145,7 @@ class Definitions:
             return None
         if isinstance(trigger, Asked):
             return self._now
-        if is_new and isinstance(trigger.base if isinstance(trigger, Adjusted) else trigger, Once):
+        if is_new and is_one_off(trigger):
             since = 0  # like an eta, one that has just passed runs at once
         situation = (trigger, max(since, last_slot))
         if situation not in self._first_slots:

@@ -13,13 +13,19 @@ from beatqueue.schedule.jobs import Job, decode_definition, decode_trigger, enco
 from beatqueue.schedule.names import schedule_key, storable
 from beatqueue.schedule.store.bulk import ROWS_PER_STATEMENT, lock_by_key
 from beatqueue.schedule.store.database import LONG_STALL_MS, Database
-from beatqueue.schedule.store.definitions import NO_OVERRIDE, Definitions, one_at_a_time, record_unclaimed
-from beatqueue.schedule.store.tables import changes, namespaces, schedules
+from beatqueue.schedule.store.definitions import (
+    NO_OVERRIDE,
+    Definitions,
+    is_one_off,
+    one_at_a_time,
+    record_unclaimed,
+)
+from beatqueue.schedule.store.tables import changes, namespaces, runs, schedules
 from beatqueue.schedule.triggers import Asked
 from beatqueue.schedule.wording import expression_of
 
 MAX_RECORDED_LENGTH = 2000
-_COMPARED = ("key", "trigger", "definition", "fingerprint", "retired_at")
+_COMPARED = ("key", "trigger", "definition", "fingerprint", "retired_at", "last_slot")
 
 
 class Steering:
@@ -29,8 +35,11 @@ class Steering:
         self._actor = storable(actor[:MAX_RECORDED_LENGTH])
         self._now = now
 
-    def upsert(self, jobs: Mapping[int, Job]) -> int:
-        """Store all of them or none. Return how many were new or different."""
+    def upsert(self, jobs: Mapping[int, Job], remembered_from: int = 0) -> int:
+        """Store all of them or none. Return how many were new or different.
+
+        A new one-off from before `remembered_from` is missed, as it may have run and been swept.
+        """
         with self._transaction() as connection:
             new, changed = dict(jobs), {}
             for keys in batched(jobs, ROWS_PER_STATEMENT, strict=False):
@@ -39,9 +48,11 @@ class Steering:
                     if row.retired_at is None and row.fingerprint is not None:
                         raise InvalidSchedule(_in_code(job.id, "Change it there, or choose another id"))
                     if row.retired_at or row[1:3] != (encode_trigger(job.trigger), encode_definition(job)):
+                        self._refuse_spent_instant(connection, row, job)
                         changed[row.key] = job
             definitions = Definitions(connection, self._namespace, self._now, self._now)
             definitions.add(new)
+            definitions.finish(key for key, job in new.items() if _instant_of(job) < remembered_from)
             definitions.redefine(changed)
             if len(written := [*new.values(), *changed.values()]) == 1:
                 [job] = written
@@ -86,6 +97,18 @@ class Steering:
         with self._database.write() as connection:
             self._record(connection, action, target, detail)
 
+    def _refuse_spent_instant(self, connection: Connection, row: Any, job: Job) -> None:
+        is_moved = row.retired_at or row.trigger != encode_trigger(job.trigger)
+        if not is_moved or (slot := _instant_of(job)) > self._now:
+            return
+        recorded = select(runs.c.slot).where(runs.c.schedule_key == row.key, runs.c.slot == slot)
+        if slot <= (row.last_slot or 0) or connection.scalar(recorded):
+            last = to_datetime(max(slot, row.last_slot or 0)).isoformat()
+            raise InvalidSchedule(
+                f"The schedule {job.id!r} would not run, as it has already had a slot at {last}. "
+                "Give it a later instant, or another id."
+            )
+
     def _restarted(self, row: Any) -> dict[str, Any]:
         try:
             trigger, limit = decode_trigger(row.trigger), decode_definition(row.definition).traits.limit
@@ -112,6 +135,12 @@ class Steering:
         key = schedule_key(self._namespace, storable(target))
         who = {"namespace": self._namespace, "at": self._now, "actor": self._actor}
         connection.execute(insert(changes), {**row, **who, "target_key": key})
+
+
+def _instant_of(job: Job) -> int:
+    """The slot of a one-off. NEVER for any other schedule."""
+    trigger = job.trigger
+    return trigger.after(0) if is_one_off(trigger) and not isinstance(trigger, Asked) else NEVER
 
 
 def _in_code(schedule_id: str, advice: str) -> str:

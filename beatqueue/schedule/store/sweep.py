@@ -1,12 +1,16 @@
 """Deleting what has aged out, a batch at a time, so that due slots never wait long."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from sqlalchemy import ColumnElement, Table, delete, select
 
+from beatqueue.schedule.clock import NEVER
+from beatqueue.schedule.jobs import decode_trigger
 from beatqueue.schedule.store.bulk import delete_by_key
 from beatqueue.schedule.store.replicas import Replica
 from beatqueue.schedule.store.tables import changes, runs, schedules
+from beatqueue.schedule.triggers import Asked
 
 BATCH_ROWS = 5000
 
@@ -30,7 +34,7 @@ def _delete_batch(replica: Replica, table: Table, is_old: ColumnElement[bool]) -
 
 
 def sweep_retired(replica: Replica, before: int, forget: Callable[[Sequence[int]], None]) -> bool:
-    """True if more may be left. `forget` comes first, so that a failure leaves nothing unaccounted for."""
+    """True if more may be left."""
     old = (
         (schedules.c.namespace == replica.namespace)
         & schedules.c.next_slot.is_(None)
@@ -38,6 +42,41 @@ def sweep_retired(replica: Replica, before: int, forget: Callable[[Sequence[int]
     )
     with replica.database.read() as connection:
         keys = connection.scalars(select(schedules.c.key).where(old).limit(BATCH_ROWS)).all()
+    return _delete_schedules(replica, keys, old, forget)
+
+
+def sweep_finished(replica: Replica, before: int, forget: Callable[[Sequence[int]], None]) -> bool:
+    """Run-time schedules whose times are over and whose runs have been swept.
+
+    One that has only reached its limit stays, or the same upsert would start it again.
+    """
+    old = (
+        (schedules.c.namespace == replica.namespace)
+        & (schedules.c.next_slot == NEVER)
+        & schedules.c.fingerprint.is_(None)
+        & (schedules.c.updated_at < before)
+        & ~select(runs.c.slot).where(runs.c.schedule_key == schedules.c.key).exists()
+    )
+    with (
+        replica.database.read() as connection,
+        connection.execute(select(schedules.c.key, schedules.c.trigger).where(old)) as rows,
+    ):
+        keys = list(islice((key for key, trigger in rows if _is_over(trigger, before)), BATCH_ROWS))
+    return _delete_schedules(replica, keys, old, forget)
+
+
+def _is_over(stored_trigger: str, instant: int) -> bool:
+    try:
+        trigger = decode_trigger(stored_trigger)
+    except ValueError, LookupError:
+        return False
+    return not isinstance(trigger, Asked) and trigger.after(instant) == NEVER
+
+
+def _delete_schedules(
+    replica: Replica, keys: Sequence[int], old: ColumnElement[bool], forget: Callable[[Sequence[int]], None]
+) -> bool:
+    """`forget` comes first, so that a failure leaves nothing unaccounted for."""
     if keys:
         forget(keys)
         with replica.database.write() as connection:
