@@ -87,6 +87,11 @@ def unlock(server: Server, key: str, task_id: str) -> None:
             return
 
 
+def is_recorded(server: Server, key: str) -> bool:
+    """True while a lock is held, and from when it lapses until it is reviewed."""
+    return any(shard.call("HEXISTS", shard.keys.locks, digest(key)) for shard in server.shards)
+
+
 def review(server: Server) -> int:
     """Clear away one batch of lapsed locks. Return how many were looked at."""
     return int(server.run("review_locks", (server.keys.locks, server.keys.lock_reviews), {}))

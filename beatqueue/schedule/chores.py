@@ -49,7 +49,7 @@ class Chores:
         now = self._clock.now()
         if self._broker.server is not None and now >= self._copy_pauses_at:
             with self._broker.as_away():
-                copy_pauses(self._replica.database, self._broker.server, self._replica.namespace)
+                copy_pauses(self._replica.database, self._broker.server, self._replica.namespace, now)
             self._copy_pauses_at = now + COPY_PAUSES_EVERY
         if busy and now - self._done_at < LONGEST_NEGLECT:
             return False

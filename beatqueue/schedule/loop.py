@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import URL
 
+from beatqueue.broker.errors import BrokerError
 from beatqueue.schedule.asking import Asker
 from beatqueue.schedule.brokers import open_broker
 from beatqueue.schedule.chores import Chores
@@ -15,6 +16,7 @@ from beatqueue.schedule.errors import BrokerAway, DatabaseAway
 from beatqueue.schedule.membership import Membership
 from beatqueue.schedule.outage import Outage
 from beatqueue.schedule.outbox_relay import start_relay
+from beatqueue.schedule.presence import Presence
 from beatqueue.schedule.sender import Sender
 from beatqueue.schedule.stop_signals import stop_deferred
 from beatqueue.schedule.stopgap import Stopgap
@@ -42,6 +44,8 @@ class Loop:
         self._sender = Sender(app, settings.namespace, self._broker, self._clock)
         self._asker = Asker(app, self._replica, self._clock, max_interval)
         self._chores = Chores(self._replica, self._broker, self._clock, settings)
+        server = self._broker.server
+        self._presence = Presence(server, settings.namespace, self._replica.id) if server else None
         self._database_name = shown(url)
         self._unrecorded: outcomes.Outcomes | None = None
         self._left_for_others = 0
@@ -73,6 +77,9 @@ class Loop:
         with suppress(DatabaseAway):
             self._record()
         self._membership.leave()
+        if self._presence is not None and not self._broker_lost_at:
+            with suppress(*self._broker.errors):
+                self._presence.leave()
         self._broker.close()
         self._replica.database.close()
 
@@ -95,15 +102,25 @@ class Loop:
 
     def _turn_without_database(self, declarations: Declarations) -> float:
         server = self._broker.server
-        if server is None or not self._membership.keep_up_without_database():
+        if server is None or self._presence is None or not self._membership.keep_up_without_database():
             return RETRY_SECONDS
-        if self._stopgap is None or self._stopgap.code is not declarations:
-            since = max(self._caught_up_at or 0, self._clock.at(declarations.made_at))
-            self._stopgap = Stopgap(server, self._replica.namespace, self._sender, declarations, since)
+        self._announce(declarations, has_database=False)
         with self._broker.as_away():
+            if self._stopgap is None or self._stopgap.code is not declarations:
+                since = max(self._caught_up_at or 0, self._clock.at(declarations.made_at))
+                self._stopgap = Stopgap(
+                    server, self._replica.namespace, self._sender, self._presence, declarations, since
+                )
             return self._until(self._stopgap.send_due(self._clock.now()))
 
+    def _announce(self, declarations: Declarations, has_database: bool) -> None:
+        if self._presence is not None:
+            # A server that is full must not keep history from being written.
+            with self._broker.as_away(), suppress(BrokerError):
+                self._presence.announce(declarations, self._clock.now(), has_database)
+
     def _work(self, declarations: Declarations) -> float:
+        self._announce(declarations, has_database=True)
         if self._chores.catch_up():
             return 0
         now = self._clock.now()

@@ -7,7 +7,7 @@ from celery.beat import BeatLazyFunc
 
 from beatqueue.schedule.clock import to_datetime
 from beatqueue.schedule.jobs import Job
-from beatqueue.schedule.names import REPORT_HEADER, SLOT_HEADER, RunId, name_at_broker, task_id
+from beatqueue.schedule.names import REPORT_HEADER, SLOT_HEADER, RunId, lock_name, task_id
 from beatqueue.schedule.shortcuts import Shortcut, find_shortcut
 from beatqueue.tasks.celery_internals import batch_of
 
@@ -41,7 +41,7 @@ class Messenger:
             REPORT_HEADER: self._namespace,
         }
         if not job.traits.overlap:
-            lock = f"schedule:{name_at_broker(self._namespace, run.key)}"
+            lock = lock_name(self._namespace, run.key)
             headers["beatqueue_unique"] = {"key": lock, "until": "finished"}
         if self._batch is not None and (shortcut := self._shortcut(job.task, options)):
             shortcut(run_id, *arguments, headers)

@@ -48,6 +48,10 @@ def name_at_broker(namespace: str, key: int) -> str:
     return f"{namespace}/{key:x}"
 
 
+def lock_name(namespace: str, key: int) -> str:
+    return f"schedule:{name_at_broker(namespace, key)}"
+
+
 def storable(text: str) -> str:
     """Escape what no database takes as text: NUL and lone surrogates."""
     text = text.replace("\0", r"\0")

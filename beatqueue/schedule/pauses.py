@@ -8,7 +8,7 @@ from beatqueue.schedule.store.database import Database
 from beatqueue.schedule.store.tables import namespaces, schedules
 
 
-def copy_pauses(database: Database, server: Server, namespace: str) -> None:
+def copy_pauses(database: Database, server: Server, namespace: str, now: int) -> None:
     """Two look-ups if the copy is current. Of two that race the older may win, until the next call."""
     key, column = _key(server, namespace), schedules.c
     current = select(namespaces.c.identity, namespaces.c.overrides_revision)
@@ -21,13 +21,17 @@ def copy_pauses(database: Database, server: Server, namespace: str) -> None:
         if version == copied:
             return
         overrides = {row.key: row.override for row in connection.execute(overridden)}
-    server.call("HSET", key, "version", version, "overrides", msgspec.json.encode(overrides))
+    server.call("HSET", key, "version", version, "at", now, "overrides", msgspec.json.encode(overrides))
 
 
 def last_known_pauses(server: Server, namespace: str) -> dict[int, bool]:
     """By schedule key: False if it is paused, True if it is resumed."""
     text = server.call("HGET", _key(server, namespace), "overrides")
     return msgspec.json.decode(text or b"{}", type=dict[int, bool])
+
+
+def pauses_changed_at(server: Server, namespace: str) -> int:
+    return int(server.call("HGET", _key(server, namespace), "at") or 0)
 
 
 def _key(server: Server, namespace: str) -> str:

@@ -2,18 +2,22 @@
 
 import os
 import signal
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
 from sqlalchemy import text
 
+from beatqueue import cron
 from beatqueue.broker import run_reports
 from beatqueue.broker.run_reports import RunReports
+from beatqueue.schedule.clock import SECOND, wall_time
 from beatqueue.schedule.errors import DatabaseAway
 from beatqueue.schedule.liveness import last_tick
 from beatqueue.schedule.names import RunId
 from beatqueue.schedule.reports import Report, RunState, encode_report
 from beatqueue.schedule.store import database
+from beatqueue.testing.waiting import wait_for
 from tests.support.postgres import PASSWORD, shared_postgres
 
 ENTRIES = {name: {"task": name, "schedule": 0.1} for name in ("on", "paused")}
@@ -65,6 +69,45 @@ def test_replicas_that_disagree_on_a_schedule_do_not_both_send_it(beats, inbox, 
     beats.run_until(lambda: len(inbox.all("b")) > 6)
     assert len({sent.task for sent in inbox.all()} - {"b"}) == 1
     assert len(inbox.slots("b")) == len(set(inbox.slots("b")))
+
+
+def without_database(tmp_path):
+    return {"beatqueue_database_url": f"sqlite:///{tmp_path}/missing/beatqueue.sqlite3"}
+
+
+def test_a_schedule_with_new_times_fires_once_the_old_code_has_stopped(beats, inbox, tmp_path):
+    old = beats.add({"a": {"task": "old", "schedule": 0.1}}, **without_database(tmp_path))
+    beats.run_until(inbox.all)
+    for other in "bc":
+        entries = {"a": {"task": "new", "schedule": 0.137}, other: {"task": other, "schedule": 0.1}}
+        beats.add(entries, **without_database(tmp_path))
+    beats.run_until(lambda: len(inbox.all("b")) > 3)
+    assert inbox.all("new") == []
+    beats.remove(old)
+    beats.run_until(lambda: len(inbox.all("new")) > 2)
+    assert len(inbox.slots("new")) == len(set(inbox.slots("new")))
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+def test_a_restart_without_the_database_makes_up_missed_slots(
+    beats, inbox, valkey, isolated, tmp_path, overlap
+):
+    def finish_runs():
+        for key in valkey.client.keys("*:locks"):
+            valkey.client.delete(key)
+
+    cron("@every 0.5s", id="a", catch_up="all", overlap=overlap)(lambda: None)
+    first = beats.add({})
+    beats.run_until(inbox.all)
+    beats.remove(first)
+    finish_runs()
+    sent = len(inbox.all())
+    wait_for(lambda: wall_time() > inbox.slots()[-1] + 4 * SECOND)
+    beats.add({}, **without_database(tmp_path))
+    beats.run_until(lambda: len(inbox.all()) > sent)
+    assert overlap or len(inbox.all()) == sent + 1
+    beats.run_until(lambda: finish_runs() or len(inbox.all()) > sent + 3)
+    assert {later - slot for slot, later in pairwise(inbox.slots()[sent - 1 : sent + 3])} == {SECOND // 2}
 
 
 def test_a_database_that_freezes_counts_as_away(open_store, monkeypatch):

@@ -356,7 +356,7 @@ class Schedules:
             # Schedulers would do so within a second, unless the database went first.
             with suppress(BrokerAway, DatabaseAway), access.using_broker():
                 if access.broker.server is not None:
-                    copy_pauses(database, access.broker.server, access.namespace)
+                    copy_pauses(database, access.broker.server, access.namespace, access.clock.now())
         return self._view(self._require(row.id))
 
     def _steering(self, database: Any, by: str | None) -> Steering:
