@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, SchemaValidator, from_json, to_json
 
 from beatqueue.tasks.payload.fidelity import difference
+from beatqueue.tasks.payload.losses import loss
 from beatqueue.tasks.payload.plain import detached, has_type_tag, identical, is_plain
 from beatqueue.tasks.payload.problems import Misfit, Problem, problems_of
 from beatqueue.tasks.payload.wire_schema import NON_FINITE_AS_CONSTANTS, WireSchema
@@ -34,6 +35,7 @@ class Codec:
         self.schema: Any = adapter.core_schema
         wire = WireSchema(self.schema)
         self.has_secrets = wire.has_secrets
+        self._may_lose = wire.may_lose
         # A model's prebuilt validator and serializer would ignore the rewritten schema.
         self._validator = SchemaValidator(wire.schema, _use_prebuilt=False)
         self._serializer = _serializer(wire)
@@ -66,6 +68,8 @@ class Codec:
             return value
         if type(converted) is self._str_type:
             return str(converted)
+        if self._may_lose and (problem := loss(value, converted)):
+            raise Misfit(problem)
         try:
             return self._write_faithfully(self._serializer, value, converted)
         except Misfit:

@@ -37,7 +37,11 @@ def difference(sent: Any, arrived: Any) -> Problem | None:
     if isinstance(sent, datetime | time):
         # `==` is false between zones during a repeated hour, and true whatever the offsets.
         same_clock = sent.replace(tzinfo=None) == arrived.replace(tzinfo=None)
-        return None if same_clock and sent.utcoffset() == arrived.utcoffset() else _ALTERED
+        # A time with a named zone has no offset, and would arrive naive.
+        same_zone = sent.utcoffset() == arrived.utcoffset() and (sent.tzinfo is None) == (
+            arrived.tzinfo is None
+        )
+        return None if same_clock and same_zone else _ALTERED
     if isinstance(sent, SECRET_TYPES):
         inner = difference(sent.get_secret_value(), arrived.get_secret_value())
         return inner and Problem((), inner.reason)

@@ -6,8 +6,9 @@ that it does not accept back, and forgets which fields were set.
 
 import base64
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, get_origin
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
@@ -32,6 +33,8 @@ class WireSchema:
         self._omit_defaults = omit_defaults
         #: Whether a value may hold something that its type keeps out of sight.
         self.has_secrets = False
+        #: Whether conversion may round a number, or merge two keys.
+        self.may_lose = False
         self.schema = self._rewrite(schema, {})
 
     def _rewrite(self, node: Any, config: Node) -> Any:
@@ -44,6 +47,7 @@ class WireSchema:
         config = node.get("config", config)
         node = {key: self._rewrite(part, config) if key in _BRANCHES else part for key, part in node.items()}
         self.has_secrets |= _is_secret(node)
+        self.may_lose |= node["type"] == "float" or _converts_keys(node)
         if "config" in node:
             node["config"] = NON_FINITE_AS_CONSTANTS | config
         match node["type"]:
@@ -62,6 +66,10 @@ class WireSchema:
                 node["serialization"] = core_schema.plain_serializer_function_ser_schema(
                     _reveal, return_schema=revealed
                 )
+            case "json-or-python" if _is_sequence(node["python_schema"]):
+                node["python_schema"] = core_schema.no_info_before_validator_function(
+                    _as_list, node["python_schema"]
+                )
             case "bytes" if not config.keys() & {"ser_json_bytes", "val_json_bytes"}:
                 return _carry_any_bytes(node)
             case "generator":
@@ -73,6 +81,20 @@ class WireSchema:
 def _masks(node: Node) -> bool:
     serializer = node.get("serialization", {}).get("function")
     return getattr(serializer, "__name__", "").startswith("_serialize_secret")
+
+
+def _converts_keys(node: Node) -> bool:
+    return node.get("keys_schema", {}).get("type", "any") not in ("any", "str")
+
+
+def _is_sequence(node: Node) -> bool:
+    cls = node.get("steps", [node])[0].get("cls")
+    return (get_origin(cls) or cls) is Sequence
+
+
+def _as_list(value: Any) -> Any:
+    """pydantic keeps the type of a `Sequence`, which JSON cannot."""
+    return list(value) if type(value) in (tuple, deque, range) else value
 
 
 def _is_secret(node: Node) -> bool:
