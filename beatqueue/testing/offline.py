@@ -60,6 +60,7 @@ def _offline(send_task: Callable[..., Any], **settings: bool) -> Iterator[None]:
     in_memory = cache(lambda app: CacheBackend(app, backend="memory"))
     with (
         patch.multiple(Celery, send_task=send_task, backend=property(in_memory)),
+        patch.object(Celery, "beatqueue_offline", True, create=True),
         patch.multiple(Settings, create=True, **settings),  # type: ignore[call-overload]
     ):
         yield

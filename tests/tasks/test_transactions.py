@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import product
 from unittest import mock
 
 import pytest
@@ -23,6 +24,9 @@ from beatqueue.schedule.clock import HOUR, MINUTE
 from beatqueue.schedule.outbox_relay import Relay
 from beatqueue.schedule.store.database import Database
 from beatqueue.tasks.transactions import in_sqlalchemy, outbox
+from beatqueue.tasks.transactions.outbox_table import outbox as outbox_table
+from beatqueue.tasks.transactions.places import Place
+from beatqueue.testing.offline import capturing, running_inline
 from beatqueue.testing.waiting import wait_for
 from tests.support.mariadb import shared_mariadb
 from tests.support.postgres import shared_postgres
@@ -154,7 +158,8 @@ def test_without_the_outbox_a_failed_send_says_that_the_commit_stands(mail, engi
 
 
 @pytest.mark.parametrize(
-    "fault", ["broker down", "broker frozen", "crash before sending", "crash after sending"]
+    "fault",
+    ["broker down", "broker frozen", "crash before sending", "crash after sending", "crash in clearing up"],
 )
 def test_the_relay_sends_what_was_left_once(mail, engine, valkey, relay, fault, monkeypatch):
     mail.delay(0)
@@ -167,6 +172,8 @@ def test_the_relay_sends_what_was_left_once(mail, engine, valkey, relay, fault, 
             valkey.process.signal(signal.SIGSTOP)
         elif fault == "crash before sending":
             monkeypatch.setattr(outbox, "deliver", lambda *_: None)
+        elif fault == "crash in clearing up":
+            monkeypatch.setattr(outbox, "forget", lambda *_: 1 / 0)
         else:
             monkeypatch.setattr(in_sqlalchemy._Pending, "_new_transaction", lambda _: 1 / 0)
     valkey.start() if fault == "broker down" else valkey.process.signal(signal.SIGCONT)
@@ -216,8 +223,74 @@ def test_on_mariadb_the_scheduler_makes_the_table(mail, engine, valkey, relay):
     assert_nothing_is_left(engine, valkey)
 
 
-def test_a_database_that_no_scheduler_reads_is_refused(mail, tmp_path):
+@pytest.mark.parametrize("use_outbox", [False, True], ids=["plain", "outbox"])
+def test_a_session_whose_commit_may_still_be_rolled_back_is_refused(mail, engine, valkey, use_outbox):
+    for mode, used in product(["conditional_savepoint", "create_savepoint", "rollback_only"], [False, True]):
+        with engine.begin() as connection, Session(connection, join_transaction_mode=mode) as session:
+            if used:
+                session.execute(text("SELECT 1"))
+            with pytest.raises(ImproperlyConfigured, match="may still roll back"):
+                mail.using(session, outbox=use_outbox).delay(1)
+            session.commit()
+    with engine.connect() as connection, Session(connection) as session:
+        mail.using(session).delay(1)
+        connection.begin()
+        with pytest.raises(ImproperlyConfigured, match="may still roll back"):
+            session.commit()
+    assert queued(valkey) == []
+
+
+@pytest.mark.parametrize("use_outbox", [False, True], ids=["plain", "outbox"])
+@pytest.mark.parametrize("begun", [False, True])
+def test_a_session_that_commits_its_connection_sends(mail, engine, valkey, use_outbox, begun):
+    options = {"join_transaction_mode": "control_fully"} if begun else {}
+    with engine.connect() as connection, Session(connection, **options) as session:
+        if begun:
+            connection.begin()
+        session.execute(text("SELECT 1"))
+        ids = [mail.using(session, outbox=use_outbox).delay(number).id for number in (1, 2)]
+        session.commit()
+    assert queued(valkey) == ids
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+def test_the_fixtures_send_on_commit_from_any_test_database(app):
+    ran = []
+
+    @task(outbox=True)
+    def bill(number: int):
+        ran.append(number)
+
+    engine = create_engine("sqlite://")
+    with engine.begin() as connection, Session(connection) as session:
+        with capturing() as sent:
+            bill.using(session).delay(1)
+            assert not sent
+            session.commit()
+        with running_inline(), session.begin():
+            bill.using(session).delay(2)
+    engine.dispose()
+    assert ([each.args for each in sent], ran) == ([(1,)], [2])
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+@pytest.mark.parametrize("change", [{"port": 1}, {"drivername": "mysql"}])
+def test_a_database_of_the_same_name_elsewhere_is_refused(app, mail, url, engine, change):
+    app.conf.beatqueue_database_url = url.set(**change).render_as_string(hide_password=False)
+    with Session(engine) as session, pytest.raises(ImproperlyConfigured, match="outbox_database_url"):
+        mail.using(session, outbox=True).delay(1)
+
+
+def test_one_address_may_be_spelled_in_several_ways():
+    spellings = ["postgres://localhost/a", "db+postgresql+asyncpg://127.0.0.1:5432/a", "postgresql:///a"]
+    assert {Place.of_url(make_url(each)) for each in spellings} == {Place.of("postgresql", "a", "", "")}
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_a_database_that_no_scheduler_reads_is_refused(mail, tmp_path, has_table):
     engine = create_engine(f"sqlite:///{tmp_path}/other.sqlite3")
+    if has_table:
+        outbox_table.create(engine)
     with (
         Session(engine) as session,
         pytest.raises(ImproperlyConfigured, match="beatqueue_outbox_database_url"),
@@ -242,8 +315,13 @@ if __name__ == "shop" and "-c" in sys.argv:
     from beatqueue.tasks.transactions import outbox
 
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.sqlite3"}
-    settings.configure(DATABASES={"default": database})
+    settings.configure(DATABASES={"default": database, "other": database | {"NAME": ":memory:"}})
     django.setup()
+    from beatqueue.testing.offline import capturing
+
+    with capturing() as sent, transaction.atomic("other"):
+        mail.apply_async_on_commit([3], using="other")
+    sent.assert_sent(mail, 3)
     with transaction.atomic():
         mail.delay_on_commit(0)
         transaction.set_rollback(True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from kombu.exceptions import OperationalError
 
+from beatqueue.tasks.call_options import refuse_misspelt
 from beatqueue.tasks.publish.ids import new_id
 
 
@@ -19,6 +20,7 @@ class Call:
 
     @classmethod
     def check(cls, task: Any, args: Any, kwargs: Any, options: dict[str, Any]) -> Call:
+        refuse_misspelt(options)
         args, kwargs = task.to_wire(args, kwargs)
         options = options | {"task_id": options.get("task_id") or new_id()}
         if "headers" in options:
@@ -36,6 +38,11 @@ class Call:
 
     def send(self, **options: Any) -> None:
         self.task.apply_async(self.args, self.kwargs, **self.options, **options)
+
+
+def is_offline(app: Any) -> bool:
+    """Whether calls stay in this process, as in tests, so that a scheduler has nothing to relay."""
+    return bool(getattr(app, "beatqueue_offline", False) or app.conf.task_always_eager)
 
 
 def send_all(calls: list[Call]) -> None:

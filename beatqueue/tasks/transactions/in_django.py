@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from beatqueue.tasks.transactions.calls import Call, send_all
+from beatqueue.tasks.transactions.calls import Call, is_offline, send_all
 
 _PARAMETER = re.compile(r":(\w+)")
 
@@ -14,7 +14,7 @@ _PARAMETER = re.compile(r":(\w+)")
 def send_on_commit(call: Call, use_outbox: bool, alias: str | None) -> Any:
     """`alias` names one of Django's databases, and None the default one."""
     transaction = import_module("django.db.transaction")
-    if use_outbox:
+    if use_outbox and not is_offline(call.task.app):
         # Only now, as it brings SQLAlchemy with it.
         from beatqueue.tasks.transactions import outbox
 
@@ -29,9 +29,11 @@ def send_on_commit(call: Call, use_outbox: bool, alias: str | None) -> Any:
 
 class _Connection:
     def __init__(self, connection: Any) -> None:
+        from beatqueue.tasks.transactions.places import Place
+
         self._connection = connection
         self.dialect = connection.vendor
-        self.database = str(connection.settings_dict["NAME"])
+        self.place = Place.of(self.dialect, *map(connection.settings_dict.get, ("NAME", "HOST", "PORT")))
         self.notes = vars(connection)
 
     def execute(self, statement: str, **values: Any) -> int:

@@ -8,13 +8,16 @@ from itertools import groupby
 from typing import Any
 
 import sqlalchemy
+from celery.exceptions import ImproperlyConfigured
 from sqlalchemy import event, util
 from sqlalchemy.orm import Session, SessionTransaction
 
 from beatqueue.tasks.publish.awaiting import in_a_thread
 from beatqueue.tasks.transactions import outbox
-from beatqueue.tasks.transactions.calls import Call, send_all
+from beatqueue.tasks.transactions.calls import Call, is_offline, send_all
 from beatqueue.tasks.transactions.outbox_table import outbox as outbox_table
+from beatqueue.tasks.transactions.places import Place
+from beatqueue.tasks.transactions.sqlalchemy_internals import commits_for_good
 
 _await = getattr(util, "await_", None) or util.await_only
 
@@ -43,7 +46,9 @@ class Using:
 
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         call, session = Call.check(self._task, args, kwargs, options), self._session
-        entry = _Entry(call, outbox.Row.of(call) if self._use_outbox else None, _savepoints(session))
+        _check_commit(session, call)
+        row = outbox.Row.of(call) if self._use_outbox else None
+        entry = _Entry(call, None if is_offline(self._task.app) else row, _savepoints(session))
         if not session.in_transaction():
             # Otherwise a rollback would pass unannounced.
             session.begin()
@@ -87,6 +92,8 @@ class _Pending:
 
     def _write_the_rest(self, session: Session) -> None:
         """An async session cannot write from a plain call, so it does when it next commits anything."""
+        if self.entries:
+            _check_commit(session, self.entries[0].call)
         for entry in self.entries:
             self.write(session, entry)
 
@@ -131,7 +138,7 @@ class _Connection:
     def __init__(self, connection: sqlalchemy.Connection) -> None:
         self._connection = connection
         self.dialect = connection.dialect.name
-        self.database = connection.engine.url.database or ""
+        self.place = Place.of_url(connection.engine.url)
         self.notes = connection.info
 
     def execute(self, statement: str, **values: Any) -> int:
@@ -139,6 +146,16 @@ class _Connection:
 
     def has_table(self, name: str) -> bool:
         return sqlalchemy.inspect(self._connection).has_table(name)
+
+
+def _check_commit(session: Session, call: Call) -> None:
+    """SQLAlchemy has no event for after a connection's commit. Tests roll such a transaction back anyway."""
+    if not (commits_for_good(session) or is_offline(call.task.app)):
+        raise ImproperlyConfigured(
+            f"{call.task.name} cannot be sent on this session's commit: its connection is in a transaction "
+            "that was begun outside it, and may still roll back. Let the session begin the transaction, or "
+            'make it with join_transaction_mode="control_fully". In a test, use sent_tasks or inline_tasks.'
+        )
 
 
 def _savepoints(session: Session) -> Savepoints:

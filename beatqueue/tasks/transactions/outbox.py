@@ -1,7 +1,8 @@
 """The sender's half of the outbox: write in the caller's transaction, then send and delete.
 
-The broker remembers each row that it has taken, so a scheduler may send one again without harm. Whoever
-deletes a row makes the broker forget it, and a scheduler keeps a row locked while it sends.
+The broker remembers each row that it has taken, so a scheduler may send one again without harm. A row
+is marked as sent, then forgotten by the broker, and only then deleted, so that a scheduler can take over at
+any step. A scheduler keeps a row locked while it sends.
 """
 
 import logging
@@ -9,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -25,6 +25,7 @@ from beatqueue.tasks.publish.ids import new_id
 from beatqueue.tasks.publish.templates import can_batch, home_transport
 from beatqueue.tasks.transactions.calls import Call
 from beatqueue.tasks.transactions.outbox_table import creation, outbox
+from beatqueue.tasks.transactions.places import Place
 from beatqueue.transport.batch import batched
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ GRACE_SECONDS = 3
 _INSERT = (
     f"INSERT INTO {outbox.name} (id, namespace, due_at, message) VALUES (:id, :namespace, :due_at, :message)"
 )
-_DELETE = f"DELETE FROM {outbox.name} WHERE id = :id AND message IS NOT NULL"
+_MARK_SENT = f"UPDATE {outbox.name} SET message = NULL WHERE id = :id AND message IS NOT NULL"
+_DELETE = f"DELETE FROM {outbox.name} WHERE id = :id"
 _settings: WeakKeyDictionary[Any, Settings] = WeakKeyDictionary()
 
 type Sender = Callable[[str], AbstractContextManager[dict[str, Any]]]
@@ -44,7 +46,7 @@ class Connection(Protocol):
     """The caller's connection to its database, from SQLAlchemy or from Django."""
 
     dialect: str
-    database: str
+    place: Place
     #: Lives as long as the pool does. It holds a mark once the table is known to be there.
     notes: dict[str, Any]
 
@@ -77,8 +79,8 @@ def write(connection: Connection, row: Row) -> None:
     app = row.call.task.app
     if app not in _settings:
         _settings[app] = load_settings(app)
-    if not (connection.notes.get("beatqueue_outbox") or connection.has_table(outbox.name)):
-        _create_table(connection, _settings[app])
+    if not connection.notes.get("beatqueue_outbox"):
+        _prepare_table(connection, _settings[app])
     due_at = time.time_ns() // 1000 + GRACE_SECONDS * 1_000_000
     connection.execute(
         _INSERT, id=row.id, namespace=_settings[app].namespace, due_at=due_at, message=row.message
@@ -103,8 +105,11 @@ def deliver(
         run(send)
         with transaction() as connection:
             connection.notes["beatqueue_outbox"] = True
-            deleted = [row.id for row in rows if connection.execute(_DELETE, id=row.id)]
-        run(lambda: forget(app, deleted))
+            ours = [row.id for row in rows if connection.execute(_MARK_SENT, id=row.id)]
+        run(lambda: forget(app, ours))
+        with transaction() as connection:
+            for row_id in ours:
+                connection.execute(_DELETE, id=row_id)
     except Exception as error:
         # Not the message of a database error, which quotes the statement's values.
         reason = getattr(error, "orig", error)
@@ -136,19 +141,26 @@ def _name_at_broker(row_id: str) -> str:
     return f"outbox {row_id}"
 
 
-def _create_table(connection: Connection, settings: Settings) -> None:
+def _prepare_table(connection: Connection, settings: Settings) -> None:
     """Only in the database that schedulers look at. Rows anywhere else would wait for ever."""
     url = settings.outbox_database_url or settings.database_url
-    is_sqlite = connection.dialect == "sqlite"
-    names = [url and make_url(url.get_secret_value().strip()).database, connection.database]
-    theirs, ours = [Path(name).expanduser().resolve() if name and is_sqlite else name for name in names]
-    if not url or theirs != ours:
+    ours, theirs = connection.place, url and Place.of_url(make_url(url.get_secret_value().strip()))
+    if not theirs or (ours.kind, ours.name) != (theirs.kind, theirs.name):
         raise ImproperlyConfigured(
-            f"outbox=True writes to this transaction's database, {connection.database!r}, which no scheduler "
-            "relays from. Set beatqueue_database_url to it, or beatqueue_outbox_database_url if schedules "
-            "are kept elsewhere."
+            f"outbox=True writes to this transaction's {ours.kind} database, {ours.name!r}, which no "
+            "scheduler relays from. Set beatqueue_database_url to it, or beatqueue_outbox_database_url if "
+            "schedules are kept elsewhere."
         )
-    if not is_sqlite and connection.dialect != "postgresql":
+    if connection.has_table(outbox.name):
+        return
+    # One server may have two addresses, as behind a pooler. Then a scheduler's table is the evidence.
+    if ours.server != theirs.server:
+        raise ImproperlyConfigured(
+            f"outbox=True writes to {ours.name!r} at {ours.server}, but schedulers relay from another "
+            "address. If both are one server, start `celery beat`, which makes the table. Otherwise set "
+            "beatqueue_outbox_database_url to this database."
+        )
+    if ours.kind not in ("sqlite", "postgresql"):
         raise ImproperlyConfigured(
             f"The table {outbox.name} is missing, and on {connection.dialect} making it would commit this "
             "transaction. Start `celery beat`, which makes it."

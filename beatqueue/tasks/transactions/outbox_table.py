@@ -19,7 +19,7 @@ outbox = Table(
     Column("namespace", String(MAX_NAMESPACE_LENGTH), nullable=False),
     # Microseconds since the epoch: when a scheduler should next look at the row.
     Column("due_at", BigInteger, nullable=False),
-    # JSON. Null once a scheduler has sent it.
+    # JSON. Null once it has been sent.
     Column("message", Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), "mysql", "mariadb")),
     Index("beatqueue_outbox_due", "namespace", "due_at"),
 )
