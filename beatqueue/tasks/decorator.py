@@ -34,13 +34,13 @@ def task(
     *,
     bind: Literal[True],
     attempts: int = ...,
-    backoff: float | timedelta = ...,
+    backoff: float | timedelta | str = ...,
     upgrade: Upgrade = ...,
     **options: Any,
 ) -> BindingDecorator: ...
 @overload
 def task(
-    *, attempts: int = ..., backoff: float | timedelta = ..., upgrade: Upgrade = ..., **options: Any
+    *, attempts: int = ..., backoff: float | timedelta | str = ..., upgrade: Upgrade = ..., **options: Any
 ) -> Decorator: ...
 def task(function: Any = None, /, **options: Any) -> Any:
     """Make a Celery task whose arguments and result are checked against the function's annotations.

@@ -44,7 +44,7 @@ def run_to_end(task: Any, coroutine: Coroutine[Any, Any, Any]) -> Any:
             f"{task.name} is an async task, which cannot run under {environment}. "
             "Send it to a worker whose pool is prefork, solo or threads."
         )
-    if not _in_running_loop():
+    if not in_running_loop():
         return _run(coroutine)
     # An eager task sent from async code. This thread's loop is busy waiting for it.
     request = task.request
@@ -60,7 +60,7 @@ def run_to_end(task: Any, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return thread.submit(copy_context().run, run_beside).result()
 
 
-def _in_running_loop() -> bool:
+def in_running_loop() -> bool:
     with suppress(RuntimeError):
         return bool(asyncio.get_running_loop())
     return False

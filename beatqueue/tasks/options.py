@@ -3,11 +3,13 @@
 import difflib
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from celery import Task
 
+from beatqueue.durations import parse_duration
 from beatqueue.tasks.policies import rules
 from beatqueue.tasks.retrying import DEFAULT_ATTEMPTS, DEFAULT_BACKOFF_SECONDS
 
@@ -94,9 +96,13 @@ def _declares(base: type, name: str) -> bool:
 
 
 def _seconds(backoff: Any) -> float:
-    seconds = backoff.total_seconds() if isinstance(backoff, timedelta) else backoff
+    wait = backoff
+    if isinstance(wait, str):
+        with suppress(ValueError):
+            wait = parse_duration(wait)
+    seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
     if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
         raise ValueError(
-            f"@task(backoff=...) is the first wait, in seconds or as a timedelta, not {backoff!r}"
+            f"@task(backoff=...) is the first wait: seconds, a timedelta or text like '5s', not {backoff!r}"
         )
     return float(seconds)

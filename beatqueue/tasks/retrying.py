@@ -1,9 +1,11 @@
 """Attempts, and the waits between them."""
 
 import random
+from datetime import timedelta
 from typing import Any, NoReturn
 
 from celery.exceptions import MaxRetriesExceededError, Retry, TaskPredicate
+from celery.utils.time import maybe_iso8601, maybe_make_aware
 
 from beatqueue.tasks.errors import PayloadError, PermanentError
 
@@ -28,7 +30,9 @@ def backoff_seconds(retries: int, first: float, cap: float, jitter: bool) -> flo
 
 class Retrying:
     name: str
+    app: Any
     request: Any
+    default_retry_delay: float
     beatqueue_schema: Any
     #: The first wait in seconds, or None for Celery's fixed `default_retry_delay`.
     beatqueue_backoff: float | None
@@ -53,6 +57,9 @@ class Retrying:
             jitter = getattr(self, "retry_jitter", True)
             countdown = backoff_seconds(request.retries, self.beatqueue_backoff, cap, jitter)
         try:
+            # A worker would discard that attempt as revoked, and the failure with it.
+            if "expires" not in options and self._expires_before(eta, countdown):
+                raise exc or MaxRetriesExceededError(f"{self.name}[{request.id}] expires before its retry")
             return super().retry(  # type: ignore[misc]
                 args=args, kwargs=kwargs, exc=exc, throw=throw, eta=eta, countdown=countdown,
                 max_retries=max_retries, **options,
@@ -65,6 +72,16 @@ class Retrying:
                 error.args = (f"Can't retry {self.name}[{request.id}]",)
                 error.task_args, error.task_kwargs = [], {}
             raise
+
+    def _expires_before(self, eta: Any, countdown: float | None) -> bool:
+        if self.request.is_eager or not self.request.expires:
+            return False
+        wait = timedelta(seconds=self.default_retry_delay if countdown is None else countdown)
+        expires, due = (
+            maybe_make_aware(maybe_iso8601(time), self.app.timezone)
+            for time in (self.request.expires, self.app.now() + wait if countdown or not eta else eta)
+        )
+        return bool(expires <= due)
 
     def retry_or_raise(self, error: Exception) -> NoReturn:
         """Decide what follows an exception from the task's body."""

@@ -10,6 +10,7 @@ from celery.canvas import Signature
 from celery.utils.functional import maybe_list
 from celery.utils.saferepr import saferepr
 
+from beatqueue.tasks.call_options import refuse_misspelt
 from beatqueue.tasks.errors import PayloadError
 from beatqueue.tasks.payload.call import Arguments, Convert
 from beatqueue.tasks.payload.codec import Codec
@@ -79,6 +80,7 @@ class Sending:
         An exception has the attributes `sent` and `in_doubt`: the handles of the calls that were sent,
         and of those after them that may have been.
         """
+        refuse_misspelt(options)
         return BulkSend(self, options).run(calls)
 
     async def adelay(self, /, *args: Any, **kwargs: Any) -> Any:

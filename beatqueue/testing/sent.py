@@ -48,10 +48,15 @@ class SentTasks(Sequence[SentTask]):
         return [sent for sent in self._sent if sent.name == getattr(task, "name", task)]
 
     def assert_sent(self, task: Any, /, *args: Any, **kwargs: Any) -> SentTask:
-        """Return the one call with these arguments, whether it gave them by position or by name."""
+        """Return the one call with these arguments, whether it gave them by position or by name.
+
+        With no arguments, any call matches, unless one was made without any.
+        """
         __tracebackhide__ = True
         wanted = _by_name(task, *as_received(task, args, kwargs))
         found = [sent for sent in self.of(task) if _by_name(task, sent.args, sent.kwargs) == wanted]
+        if not (found or args or kwargs):
+            found = self.of(task)
         if len(found) != 1:
             call = f"{getattr(task, 'name', task)} with {args} and {kwargs}"
             raise AssertionError(f"Expected one call of {call}, found {len(found)}. Sent:\n{self!r}")

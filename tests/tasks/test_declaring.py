@@ -35,7 +35,7 @@ class Item(BaseModel):
         ({"attempts": 0}, ValueError, "1 or more"),
         ({"attempts": True}, ValueError, "1 or more"),
         ({"backoff": -1}, ValueError, "seconds"),
-        ({"backoff": "5s"}, ValueError, "seconds"),
+        ({"backoff": "soon"}, ValueError, "seconds"),
         ({"base": dict}, TypeError, "celery.Task"),
         ({"upgrade": "later"}, TypeError, "function"),
         ({"injected": ["sesion"]}, TypeError, "'sesion', which is not a parameter"),

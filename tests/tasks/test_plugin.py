@@ -47,6 +47,7 @@ def test_capture(sent_tasks):
     sent = sent_tasks.assert_sent(receipt, order=1, total=Decimal("2.5"))
     assert (sent.id, sent.queue, sent.args) == (result.id, "email", (1, Decimal("2.50")))
     sent_tasks.assert_not_sent(pid)
+    assert sent_tasks.assert_sent(receipt) is sent
     for wrong in (lambda: sent_tasks.assert_sent(receipt, 2), lambda: sent_tasks.assert_not_sent(receipt)):
         with pytest.raises(AssertionError, match="shop.receipt"):
             wrong()
@@ -61,6 +62,8 @@ def test_capture_of_every_way_to_send(sent_tasks):
     celery.chord([receipt.s(4), receipt.s(5)], pid.s()).delay()
     app.send_task("shop.receipt", [6], countdown=5)
     assert [sent.args[0] for sent in sent_tasks.of("shop.receipt")] == [1, 2, 3, 4, 5, 6]
+    with pytest.raises(AssertionError, match="found 6"):
+        sent_tasks.assert_sent(receipt)
     assert sent_tasks[-1].eta and not sent_tasks[0].eta
 
 def test_inline(inline_tasks):
@@ -74,6 +77,9 @@ def test_inline(inline_tasks):
 
 def test_cron(run_cron):
     assert run_cron(nightly, manual=True) == ("nightly", True)
+    async def from_async_code():
+        return run_cron(nightly)
+    assert asyncio.run(from_async_code()) == ("nightly", False)
 
 def test_nothing_outlasts_a_fixture():
     with pytest.raises(OperationalError):

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import celery
 import pytest
-from celery.exceptions import ImproperlyConfigured
+from celery.exceptions import ImproperlyConfigured, MaxRetriesExceededError
 from pydantic import SecretStr
 
 from beatqueue import Celery, task
@@ -163,6 +163,18 @@ def digest(name: str) -> str:
 def double(number: int) -> int:
     return number * 2
 
+@task(unique=True, bind=True)
+def poll(self, name: str) -> list[str]:
+    if self.request.parent_id:
+        return []
+    return [self.apply_async((name,), countdown=600).id for _ in range(2)]
+
+@task(bind=True, backoff=600)
+def perishable(self, wait: int | None = None) -> int:
+    if self.request.retries:
+        return self.request.retries
+    raise OSError if wait is None else self.retry(countdown=wait)
+
 @task(debounce=1, debounce_by="page")
 def index(page: str, version: int) -> int:
     record(page, version)
@@ -220,6 +232,32 @@ def test_a_task_that_is_unique_while_pending_can_be_sent_again_once_it_starts(ru
     running.wait_for_records("cache", 2)
 
 
+def test_a_unique_task_can_send_its_own_successor_once(shop):
+    first = shop.poll.delay("feed")
+    successor, duplicate = first.get(30)
+    assert first.id != successor == duplicate == shop.poll.delay("feed").id
+
+
+def test_a_task_that_would_expire_before_its_retry_fails_instead(shop):
+    with pytest.raises(OSError):
+        shop.perishable.apply_async(expires=300).get(30)
+    with pytest.raises(MaxRetriesExceededError):
+        shop.perishable.apply_async((600,), expires=300).get(30)
+    assert shop.perishable.apply_async((0,), expires=300).get(30) == 1
+
+
+def test_a_misspelt_option_of_a_bulk_or_deferred_send_is_refused(app, valkey):
+    @task
+    def work(): ...
+
+    with pytest.raises(TypeError, match="Did you mean 'countdown'"):
+        work.delay_many([()], countdwn=100)
+    with pytest.raises(TypeError, match="Did you mean 'queue'"):
+        work.apply_async_on_commit(Queue="mail")
+    work.delay_many([()], app_id="shop")
+    assert len(headers(valkey)) == 1
+
+
 def test_a_period_outlasts_the_task(shop):
     first = shop.digest.delay("daily")
     assert first.get(30) == "daily"
@@ -272,7 +310,7 @@ def test_a_task_keeps_as_many_as_it_asks_for(shop):
 
     def kept():
         found = {*boxes(server), *boxes(server, completed=True)}
-        return {box.reason: len(list(read_letters(server, box))) for box in found}
+        return {box.reason: len(list(read_letters(server, box))) for box in found if box.policy}
 
     wait_for(lambda: kept() == {"completed": 2, "failed": 1})
 

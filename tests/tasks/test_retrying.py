@@ -55,6 +55,7 @@ def test_by_default_a_task_runs_three_times_after_waits_that_double_from_a_secon
     [
         ({"attempts": 1}, []),
         ({"attempts": 5, "backoff": 10, "retry_backoff_max": 50}, [10, 20, 40, 50]),
+        ({"backoff": "5s"}, [5, 10]),
         ({"backoff": 0}, [0, 0]),
         ({"backoff": 3600}, [3600, 3600]),
         ({"max_retries": 1}, [1]),

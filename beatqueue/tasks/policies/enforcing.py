@@ -32,6 +32,10 @@ class Ruled(Task):  # type: ignore[misc]
         ):
             raise ImproperlyConfigured(f"{_needs(self)} and Celery's default task_protocol. {_FIX}")
         ruled = with_headers(self, args, kwargs, options)
+        rule = (ruled.get("headers") or {}).get(locks.UNIQUE_HEADER)
+        if rule and not options.get("retries") and rule == _held_rule(self.request):
+            # A run that sends its own successor hands the lock on.
+            _unlock(self)
         if not positional:
             ruled = ruled | {"task_id": options.get("task_id") or new_id()}
         try:
@@ -97,9 +101,13 @@ def warn_of_ignored_rules(sender: Any, **_: Any) -> None:
         logger.warning("This worker ignores some options. %s. %s", "; ".join(map(_needs, ruled)), _FIX)
 
 
+def _held_rule(request: Any) -> Any:
+    return request.get(locks.UNIQUE_HEADER) or (request.headers or {}).get(locks.UNIQUE_HEADER)
+
+
 def _unlock(task: Any) -> None:
     request = task.request
-    rule = request.get(locks.UNIQUE_HEADER) or (request.headers or {}).get(locks.UNIQUE_HEADER)
+    rule = _held_rule(request)
     if request.called_directly or request.is_eager or not isinstance(rule, dict):
         return
     if rule.get("until") == "finished" and isinstance(transport := home_transport(task.app), Transport):
