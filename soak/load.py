@@ -1,5 +1,6 @@
 """The sender, as a process of its own so that its memory is judged too. It ends on TERM."""
 
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from soak.app import app
 LONGEST_DELAY_SECONDS = 10
 # Keys move on, so that whatever is kept for each key shows as growth.
 SENDS_PER_KEY = 50
+# Celery's result backend leaves each dropped socket to the collector, which would be long in coming.
+SENDS_PER_COLLECTION = 1000
 
 type Send = Callable[[int], object]
 
@@ -62,6 +65,8 @@ def main() -> None:
     for number in count():
         if stopping.wait(started + number / app.conf.soak_rate - time.monotonic()):
             return
+        if number % SENDS_PER_COLLECTION == 0:
+            gc.collect()
         _, is_owed, send = chance.choices(kinds, weights)[0]
         # A send that raised may or may not have landed, so nothing is owed for it.
         with suppress(OperationalError, RedisError):
