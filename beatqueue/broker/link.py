@@ -125,11 +125,19 @@ class Link:
         """Called when its borrower is done with it."""
 
     def send(self, *words: Word) -> None:
-        """Send a command whose reply `receive` will collect."""
+        """Send a command whose reply `reply` or `receive` will collect."""
         try:
             self._write(words)
         except BaseException as error:
             raise self._broken(error) from None
+
+    def reply(self) -> Any:
+        """Wait for the reply to the one command that was sent."""
+        try:
+            reply = self._read()
+        except BaseException as error:
+            raise self._broken(error) from None
+        return self._checked(reply) if type(reply) is hiredis.ReplyError else reply
 
     def receive(self, wait: bool = False) -> list[Any]:
         """Every reply that has arrived, which with `wait` is at least one."""

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from beatqueue.broker.errors import BrokerError, Unavailable
-from beatqueue.broker.keys import Lane
+from beatqueue.broker.keys import Keys, Lane
 from beatqueue.broker.link import Link, Word
 from beatqueue.broker.script import load_script
 from beatqueue.broker.sending import partitioned
@@ -20,9 +21,7 @@ def push(
             meanwhile()
             meanwhile = None
         server = server.shard_of(lane := partitioned(server, lane, message))
-    keys = server.keys
-    names = keys.senders, keys.ready(lane), keys.wake(lane.queue)
-    script = load_script("push", when_full)
+    script, names = load_script("push", when_full), _key_names(server.keys, lane)
     number, is_first = 0, b"0"
 
     def attempt(link: Link) -> None:
@@ -39,6 +38,11 @@ def push(
     server.borrow(attempt)
 
 
+@lru_cache(maxsize=1024)
+def _key_names(keys: Keys, lane: Lane) -> tuple[str, str, str]:
+    return keys.senders, keys.ready(lane), keys.wake(lane.queue)
+
+
 def _overlap(link: Link, meanwhile: Callable[[], None], *command: Word) -> bool:
     """False if the server refused, perhaps only because it does not have the script yet."""
     link.send(*command)
@@ -49,7 +53,7 @@ def _overlap(link: Link, meanwhile: Callable[[], None], *command: Word) -> bool:
         link.close()
         raise
     try:
-        link.receive(wait=True)
+        link.reply()
     except Unavailable:
         raise
     except BrokerError:
