@@ -1,7 +1,6 @@
 """What every route works with."""
 
 import logging
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -9,10 +8,8 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request
 
 from beatqueue.admin.errors import DATABASE_TROUBLE
-from beatqueue.admin.privacy import discreet
 from beatqueue.queues.queues import Queues
 from beatqueue.schedule.api.schedules import Schedules
-from beatqueue.schedule.declarations import import_tasks
 
 logger = logging.getLogger("beatqueue.admin")
 
@@ -33,14 +30,6 @@ class Desk:
     def queues(self) -> Queues:
         """Raises `ConfigurationError` for an app on RabbitMQ, whose schedules can still be served."""
         return Queues(self.app)
-
-    def masked[R](self, records: list[R]) -> list[R]:
-        return [discreet(self._tasks, record) for record in records]
-
-    @cached_property
-    def _tasks(self) -> Mapping[str, Any]:
-        import_tasks(self.app)
-        return self.app.tasks  # type: ignore[no-any-return]
 
     def record(self, by: str, action: str, target: str, detail: str | None = None) -> None:
         """For a change to the queues, which a database that is away must not hold up."""

@@ -190,7 +190,9 @@ def _sentinel_settings(url: str, options: Mapping[str, Any]) -> SentinelSettings
     if not isinstance(given, Mapping):
         raise ConfigurationError("broker_transport_options['sentinel_kwargs'] must be a dict.")
     tls = tls_arguments({key: value for key, value in given.items() if key.startswith("ssl_")})
-    wants_tls = _TLS_WORDS["ssl_check_hostname"].get(str(given.get("ssl")).strip().lower(), bool(tls))
+    word = bool(tls) if given.get("ssl") is None else given["ssl"]
+    if (wants_tls := _TLS_WORDS["ssl_check_hostname"].get(str(word).strip().lower())) is None:
+        raise ConfigurationError(f"sentinel_kwargs['ssl'] is {word!r}. It must be True or False.")
     login = Address(
         username=given.get("username"),
         password=given.get("password"),

@@ -157,6 +157,7 @@ class ShardFinder:
 class ShardLink(Link):
     """Puts its shard's tag into every key. Between uses, its socket serves the other shards of its node."""
 
+    is_for_a_shard = True
     _finder: ShardFinder
 
     def __init__(

@@ -20,6 +20,12 @@ class Facts(NamedTuple):
     limit_bytes: int
     aof: bool | None
     cluster: bool
+    # On Cluster, the options of the command line client that reach this node.
+    node: str = ""
+
+    @property
+    def cli(self) -> str:
+        return f"{self.product.lower()}-cli{self.node}"
 
     def __str__(self) -> str:
         aof = {True: "on", False: "off", None: "not reported"}[self.aof]
@@ -52,12 +58,12 @@ def _gravity(facts: Facts | None) -> tuple[float, ...]:
 
 def _read_facts(server: Server) -> Facts | None:
     try:
-        text = server.call("INFO").decode(errors="replace")
+        reply, node = server.borrow(lambda link: (link.call("INFO"), link.node))
     except Unavailable:
         raise
     except BrokerError:
         return None
-    info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+    info = dict(line.split(":", 1) for line in reply.decode(errors="replace").splitlines() if ":" in line)
     return Facts(
         product="Valkey" if "valkey_version" in info else "Redis",
         version=info.get("valkey_version") or info.get("redis_version", "unknown"),
@@ -66,6 +72,7 @@ def _read_facts(server: Server) -> Facts | None:
         limit_bytes=int(info.get("maxmemory", 0)),
         aof=info["aof_enabled"] == "1" if "aof_enabled" in info else None,
         cluster=info.get("cluster_enabled") == "1",
+        node=f" -h {node.host} -p {node.port}" if info.get("cluster_enabled") == "1" else "",
     )
 
 
@@ -82,7 +89,7 @@ def find_flaws(facts: Facts | None) -> list[Flaw]:
         problem = "The server refused INFO, so its eviction policy and AOF were not checked."
         return [Flaw(problem, "Allow INFO for this user (ACL SETUSER <user> +info).")]
     flaws = []
-    cli = f"{facts.product.lower()}-cli"
+    cli = facts.cli
     if facts.policy not in ("noeviction", None):
         evicts = facts.policy.startswith("allkeys") and facts.limit_bytes > 0
         if evicts:

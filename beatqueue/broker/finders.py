@@ -125,7 +125,8 @@ class ListFinder(_Remembering):
             with closing(Link(node)) as link:
                 link.timeout = timeout / len(self._nodes)
                 try:
-                    if not link.hello().is_replica:
+                    # Any node of a cluster can tell where the others are.
+                    if not (hello := link.hello()).is_replica or hello.mode == "cluster":
                         return node, LOOK_AGAIN_SECONDS if problems else float("inf")
                     problems.append(f"{node} is a replica.")
                 except BrokerError as error:

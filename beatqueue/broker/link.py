@@ -66,6 +66,8 @@ class Finder(Protocol):
 class Link:
     """Opens on first use, and closes itself whenever its replies might be out of step."""
 
+    is_for_a_shard = False
+
     def __init__(
         self, address: Address, on_close: Callable[[int], None] | None = None, finder: Finder | None = None
     ) -> None:
@@ -184,7 +186,8 @@ class Link:
 
     def _check_role(self) -> None:
         self._transmit(("HELLO", 2))
-        if type(reply := self._read()) is list and b"replica" in reply:
+        reply = self._read()
+        if type(reply) is list and b"replica" in reply and (self.is_for_a_shard or b"cluster" not in reply):
             raise ConnectionError("it is a replica")
 
     def _log_in(self) -> None:

@@ -33,7 +33,7 @@ def describe_memory(facts: Facts) -> str:
 
 
 def set_memory_command(facts: Facts, size: str) -> str:
-    return f"`{facts.product.lower()}-cli CONFIG SET maxmemory {size}`"
+    return f"`{facts.cli} CONFIG SET maxmemory {size}`"
 
 
 def _find_risks(facts: Facts) -> Iterator[Risk]:

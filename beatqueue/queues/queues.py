@@ -1,8 +1,9 @@
 """`Queues`: what the command line, the API and scripts use."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import batched, islice
 from typing import Any, Self
 
@@ -22,6 +23,7 @@ from beatqueue.queues.grouping import Grouper
 from beatqueue.queues.health import health_of
 from beatqueue.queues.limits import as_rule
 from beatqueue.queues.names import Names
+from beatqueue.queues.privacy import discreet
 from beatqueue.queues.records import (
     CompletedTask,
     DeadLetter,
@@ -135,7 +137,7 @@ class Queues:
     ) -> list[DeadLetter]:
         """Newest first."""
         found = letters.select(self._server, self._filter(DeadFilter, where))
-        return list(letters.describe(self._server, _page(found, limit, offset)))
+        return self._masked(letters.describe(self._server, _page(found, limit, offset)))
 
     @as_kombu_errors
     def count_dead(self, where: DeadFilter | str | None = None) -> int:
@@ -179,7 +181,7 @@ class Queues:
     ) -> list[DelayedTask]:
         """Those that wait on the server, soonest first."""
         found = delayed.select(self._server, self._filter(TaskFilter, where))
-        return [delayed.describe(item) for item in _page(found, limit, offset)]
+        return self._masked(map(delayed.describe, _page(found, limit, offset)))
 
     @as_kombu_errors
     def count_delayed(self, where: TaskFilter | str | None = None) -> int:
@@ -203,7 +205,7 @@ class Queues:
     ) -> list[CompletedTask]:
         """Those of tasks that set `keep_completed`, newest first."""
         found = letters.select(self._server, self._filter(TaskFilter, where))
-        return list(letters.describe_completed(self._server, _page(found, limit, offset)))
+        return self._masked(letters.describe_completed(self._server, _page(found, limit, offset)))
 
     @as_kombu_errors
     def count_completed(self, where: TaskFilter | str | None = None) -> int:
@@ -229,7 +231,7 @@ class Queues:
         for spelling in sorted(spellings_of(task_id), reverse=True):
             if found := locate(self._app, self._server, queues, spelling):
                 break
-        return found
+        return self._masked([found])[0]
 
     @as_kombu_errors
     def rollback(self, *, dry_run: bool = False, progress: Progress = _unreported) -> Rollback:
@@ -238,6 +240,15 @@ class Queues:
         from beatqueue.queues.rollback import roll_back
 
         return roll_back(self._app, self._server, self._names.all(), dry_run, progress)
+
+    def _masked[R](self, records: Iterable[R]) -> list[R]:
+        return [discreet(self._tasks, record) for record in records]
+
+    @cached_property
+    def _tasks(self) -> Mapping[str, Any]:
+        """Their signatures tell which arguments are secrets."""
+        self._app.loader.import_default_modules()
+        return self._app.tasks  # type: ignore[no-any-return]
 
     def _switched(self, queue: str) -> str:
         queue = self._names.require(queue)

@@ -174,6 +174,12 @@ def test_a_slash_that_a_proxy_has_decoded_still_reaches_its_job(shop):
     assert shop.http.get("cron/tenant/7").json()["job"]["id"] == "tenant/7"
 
 
+def test_a_definition_that_was_read_back_cannot_overwrite_its_secrets_with_their_masks(shop):
+    body = {"task": "shop.echo", "cron": NEVER, "kwargs": {"password": "***"}}
+    answer = shop.http.put(f"cron/{unique()}/definition", json=body)
+    assert (answer.status_code, "Send the real value" in answer.text) == (400, True)
+
+
 def test_a_definition_takes_pythons_values_and_a_bad_one_stores_nothing(shop):
     id, start = unique(), datetime(2999, 1, 1, tzinfo=UTC)
     job = shop.client.upsert(

@@ -6,6 +6,7 @@ from kombu.exceptions import OperationalError
 from beatqueue import Queues
 from beatqueue.broker import census, limits
 from beatqueue.broker.cluster import slot_of
+from beatqueue.broker.durability import find_flaws, read_facts
 from beatqueue.broker.errors import ConfigurationError
 from beatqueue.broker.fetching import Holder, Sources
 from beatqueue.broker.keys import Lane
@@ -126,6 +127,18 @@ def test_the_tasks_of_a_lost_worker_come_back_on_every_shard(project, cluster):
 
 
 @pytest.mark.slow
+def test_a_list_of_replicas_leads_to_the_primaries_and_a_risk_names_its_node(connect, tmp_path):
+    with ValkeyCluster(tmp_path, replicated=True) as cluster:
+        primaries = cluster.primaries()
+        connection = connect(";".join(cluster.replica_of(node).url for node in primaries[:2]))
+        publish(connection, "inbox")
+        assert connection.default_channel.basic_get("inbox").payload == "hello"
+
+        primaries[1].client.config_set("maxmemory-policy", "allkeys-lru")
+        (flaw,) = find_flaws(read_facts(connection.transport.server))
+        assert f"-p {primaries[1].port} CONFIG SET" in flaw.fix
+
+
 def test_everything_works_through_resharding_and_a_failover(project, tmp_path):
     with ValkeyCluster(tmp_path, replicated=True) as cluster:
         tasks = shop.define(project, cluster.url, beat=True, wait_for_replicas=1, partitions={"celery": 3})

@@ -89,6 +89,11 @@ def test_a_bad_option_is_refused_by_name(connect, options):
         connect("redis://", **options).transport  # noqa: B018
 
 
+def test_an_unclear_wish_for_tls_to_the_sentinels_is_refused(connect):
+    with pytest.raises(ConfigurationError, match="must be True or False"):
+        connect("sentinel://a", master_name="broker", sentinel_kwargs={"ssl": "required"}).transport  # noqa: B018
+
+
 def test_options_may_be_text_and_foreign_ones_are_ignored(connect):
     connection = connect("redis://", lease_seconds=" 30 ", server_side_delays="False", region="eu-west-1")
     options = connection.transport.server.options

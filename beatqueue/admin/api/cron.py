@@ -13,6 +13,7 @@ from beatqueue.admin.desk import By, Desk, TheDesk
 from beatqueue.admin.errors import DATABASE_TROUBLE, Refused
 from beatqueue.admin.paths import Name
 from beatqueue.client import wire
+from beatqueue.masking import MASK
 from beatqueue.schedule.api.schedules import DEFAULT_WAIT_SECONDS
 from beatqueue.schedule.views import Run, Schedule
 
@@ -110,6 +111,8 @@ async def trigger_job(
 @router.put("/cron/{id:path}/definition")
 def upsert_job(desk: TheDesk, by: By, id: Name, body: wire.Definition) -> wire.OneJob:
     """Create a schedule, or replace its definition. Its pause, history and counters stay."""
+    if MASK in repr((body.args, body.kwargs, body.options)):
+        raise ValueError(f"{MASK} stands for a secret that is never shown. Send the real value in its place.")
     return _one(desk.schedules.upsert(id, by=by, **dict(body)))
 
 

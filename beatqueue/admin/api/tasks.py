@@ -36,7 +36,7 @@ def list_dead(desk: TheDesk, page: Annotated[DeadPage, Query()]) -> wire.DeadLet
     """Newest first."""
     where = _filter(DeadFilter, page)
     letters = desk.queues.dead(where, limit=page.limit, offset=page.offset)
-    return wire.DeadLetters(letters=desk.masked(letters), total=desk.queues.count_dead(where))
+    return wire.DeadLetters(letters=letters, total=desk.queues.count_dead(where))
 
 
 @router.get("/dead/groups")
@@ -63,7 +63,7 @@ def list_delayed(desk: TheDesk, page: Annotated[TaskPage, Query()]) -> wire.Dela
     """Soonest first."""
     where = _filter(TaskFilter, page)
     tasks = desk.queues.delayed(where, limit=page.limit, offset=page.offset)
-    return wire.DelayedTasks(tasks=desk.masked(tasks), total=desk.queues.count_delayed(where))
+    return wire.DelayedTasks(tasks=tasks, total=desk.queues.count_delayed(where))
 
 
 @router.post("/delayed/run")
@@ -82,7 +82,7 @@ def list_completed(desk: TheDesk, page: Annotated[TaskPage, Query()]) -> wire.Co
     """Those of tasks that set `keep_completed`, newest first."""
     where = _filter(TaskFilter, page)
     tasks = desk.queues.completed(where, limit=page.limit, offset=page.offset)
-    return wire.CompletedTasks(tasks=desk.masked(tasks), total=desk.queues.count_completed(where))
+    return wire.CompletedTasks(tasks=tasks, total=desk.queues.count_completed(where))
 
 
 @router.get("/tasks/{id:path}")
@@ -91,7 +91,7 @@ def find_task(desk: TheDesk, id: Name) -> wire.Found:
     if not (found := desk.queues.find(id)):
         message = f"Nothing is known of the task {id[:100]!r}. One that completed leaves no trace by default."
         raise Refused(404, "not_found", message)
-    return wire.Found(task=desk.masked([found])[0])
+    return wire.Found(task=found)
 
 
 def _filter[F: TaskFilter](kind: type[F], query: wire.TaskQuery) -> F:

@@ -147,7 +147,7 @@ def waiting_or_done(request: Request, desk: TheDesk, filters: Filters, offset: O
 def task(request: Request, desk: TheDesk, id: str = "") -> Response:
     found = run = None
     if id := id.strip():
-        [found] = desk.masked([desk.queues.find(id)])
+        found = desk.queues.find(id)
         with suppress(*DATABASE_TROUBLE):
             run = desk.schedules.run(id)
     return render(request, "task", id=id, found=found, run=run)

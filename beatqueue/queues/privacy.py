@@ -1,10 +1,11 @@
-"""Masking positional arguments. `Queues` has masked all that can be told without the task's signature."""
+"""Masking positional arguments. `shown` has masked all that can be told without the task's signature."""
 
 import ast
 import inspect
 from annotationlib import Format
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from beatqueue.masking import MASK, masked
@@ -22,11 +23,15 @@ def discreet[R](tasks: Mapping[str, Any], record: R) -> R:
     return replace(record, **changes)  # type: ignore[type-var]
 
 
+@lru_cache(maxsize=1024)
+def _secret_places(task: Any) -> set[int]:
+    names = inspect.signature(task.run, annotation_format=Format.FORWARDREF).parameters
+    return {place for place, name in enumerate(names) if masked({name: None})[name] == MASK}
+
+
 def _without_secret_positions(task: Any, args: str) -> str:
     """In `login("ann", "hunter2")`, only the task's signature tells which one is the password."""
-    names = inspect.signature(task.run, annotation_format=Format.FORWARDREF).parameters if task else ()
-    secret = {place for place, name in enumerate(names) if masked({name: None})[name] == MASK}
-    if not secret:
+    if not (secret := task and _secret_places(task)):
         return args
     try:
         values = ast.parse(args, mode="eval").body.elts  # type: ignore[attr-defined]
