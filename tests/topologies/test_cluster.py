@@ -129,7 +129,7 @@ def test_the_tasks_of_a_lost_worker_come_back_on_every_shard(project, cluster):
 @pytest.mark.slow
 def test_a_list_of_replicas_leads_to_the_primaries_and_a_risk_names_its_node(connect, tmp_path):
     with ValkeyCluster(tmp_path, replicated=True) as cluster:
-        primaries = cluster.primaries()
+        primaries = cluster.primaries
         connection = connect(";".join(cluster.replica_of(node).url for node in primaries[:2]))
         publish(connection, "inbox")
         assert connection.default_channel.basic_get("inbox").payload == "hello"
