@@ -70,6 +70,9 @@ class Plan:
             name, kwargs = f"limited-{name}", {"key": key, "seconds": LIMITED_SECONDS}
             # So that faults often find a place taken.
             slow_share *= 3
+            if self.topology == "cluster":
+                # There a limit holds only within a queue.
+                options["queue"] = QUEUES[key % len(QUEUES)]
         if chance.random() < slow_share:
             outlasts_lease = chance.random() < 0.04
             kwargs["seconds"] = 1.5 * self.lease_seconds if outlasts_lease else chance.uniform(0.02, 0.4)
