@@ -1,23 +1,16 @@
 """Errors as one line."""
 
-import re
-
 import click
 
 from beatqueue.cli.text import printable
-
-_PASSWORD_IN_URL = re.compile(r"(://[^\s:/@]*:)\S+@|([?&]password=)[^\s&]+")
+from beatqueue.masking import masked_text
 
 
 class Failure(click.ClickException):
     """Prints `Error: message` on standard error, and exits with 1."""
 
     def format_message(self) -> str:
-        return printable(without_passwords(self.message))
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORD_IN_URL.sub(lambda found: f"{found[1]}**@" if found[1] else f"{found[2]}**", text)
+        return printable(masked_text(self.message))
 
 
 def describe(error: BaseException) -> str:

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from beatqueue.cli.errors import without_passwords
 from beatqueue.cli.text import show_duration
 from beatqueue.cli.times import parse_moment
 from beatqueue.durations import parse_duration
+from beatqueue.masking import masked_text
 from beatqueue.testing.process import free_port
 from tests.support.cli import spawn
 
@@ -36,7 +36,7 @@ def test_the_app_is_found_as_celery_finds_it(tmp_path, valkey):
         ("", "shop", "No Celery app was found in 'shop'"),
         ("app = 7", "shop", "not a Celery app"),
         ("import absent", "shop", "No module named 'absent'"),
-        ("raise OSError('redis://u:hunter2@db\\nfailed')", "shop", "OSError: redis://u:**@db failed"),
+        ("raise OSError('redis://u:hunter2@db\\nfailed')", "shop", "OSError: redis://u:***@db failed"),
     ],
 )
 def test_an_app_that_cannot_be_loaded_is_one_line(tmp_path, source, app, message):
@@ -52,7 +52,7 @@ def test_a_server_that_is_away_is_one_line_without_the_password(tmp_path):
 
     (line,) = spawn(tmp_path, "-b", url, "dead", "list", exits=1).stderr.splitlines()
 
-    assert line.startswith("Error: Cannot reach redis://:**@127.0.0.1")
+    assert line.startswith("Error: Cannot reach redis://:***@127.0.0.1")
 
 
 def test_slips_on_the_command_line_are_explained(tmp_path):
@@ -121,4 +121,4 @@ def test_a_duration_is_shown_in_its_two_largest_units(seconds, text):
 def test_passwords_are_taken_out_of_urls():
     text = "redis://:a@b/c@host/0 and unix:///s?db=1&password=x failed"
 
-    assert without_passwords(text) == "redis://:**@host/0 and unix:///s?db=1&password=** failed"
+    assert masked_text(text) == "redis://:***@host/0 and unix:///s?db=1&password=*** failed"

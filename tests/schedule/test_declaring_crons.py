@@ -140,11 +140,34 @@ def test_a_logged_line_reaches_the_server_as_one_line_without_secrets(caplog):
         "GET /x?api_key=hunter2&page=2",
         "[SQL: SELECT ?]\n[parameters: ('hunter2', [1])]",
         "[generated in 0.00012s] ('hunter2',)",
+        '{"password":   "hunter2"}',
+        "SECRET_KEY_BASE=hunter2",
+        "api_keys = ['a', 'hunter2']",
+        "[('user', 'ada'), ('db_password', 'hunter2')]",
+        "redis://:a@b/hunter2@db/0",
     ],
 )
 def test_secrets_in_text_are_masked(text):
     assert "hunter2" not in masked_text(text)
     assert "***" in masked_text(text)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *([{key: "hunter2"}] for key in ("SECRET_KEY_BASE", "passwords", "api_keys", "tokens")),
+        ["password", "hunter2"],
+        ["new API key:", "hunter2"],
+        [[("password", "hunter2")]],
+        ["SELECT 1 WHERE a = %s", ("hunter2",)],
+        [("update users set a = :a", {"a": "hunter2"})],
+    ],
+)
+def test_a_secret_is_masked_however_it_is_logged(caplog, values):
+    caplog.set_level(logging.INFO)
+    CronContext("job").log("kept", "http://db:80/@ada", *values)
+    assert "kept http://db:80/@ada" in caplog.text and "***" in caplog.text
+    assert "hunter2" not in caplog.text
 
 
 def test_a_runs_log_is_bounded_in_bytes_too():

@@ -5,11 +5,12 @@ import signal
 
 import pytest
 
+from beatqueue.cli.commands._schedule_output import print_schedules
 from beatqueue.schedule.errors import StillRunning
 from beatqueue.testing.waiting import wait_for
 
 JOBS = """
-    import asyncio, logging
+    import asyncio, logging, sys
     from celery.utils.log import get_task_logger
     from beatqueue import cron
 
@@ -62,6 +63,14 @@ JOBS = """
         record("long", os.getpid())
         record("cancelled", ctx.cancelled.wait(60))
 
+    @cron(NEVER)
+    def exits():
+        sys.exit(1)
+
+    @cron(NEVER)
+    async def exits_well():
+        sys.exit()
+
     @cron("every day")
     def refused(): ...
 """
@@ -77,7 +86,7 @@ def define(isolated, project, open_schedules, tmp_path):
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads", "solo", "gevent", "beatqueue:Pool"])
-def test_runs_leave_their_outcome_result_and_log_on_every_pool(define, project, pool):
+def test_runs_leave_their_outcome_result_and_log_on_every_pool(define, project, pool, capsys):
     is_ours = pool == "beatqueue:Pool"
     schedules = define(**({"worker_pool": pool} if is_ours else {}))
     worker = project.worker(pool="prefork" if is_ours else pool)
@@ -96,9 +105,14 @@ def test_runs_leave_their_outcome_result_and_log_on_every_pool(define, project, 
     assert (job.total_runs, job.total_failures, job.last_error) == (1, 1, run.error)
     assert (job.last_run_at, job.last_duration_ms) == (run.started_at, run.duration_ms)
 
+    run = schedules.trigger("exits", wait=True)
+    assert (run.outcome, run.error) == ("failed", "RuntimeError: The job called sys.exit(1)")
+
     polite = schedules.trigger("polite")
     wait_for(lambda: schedules.run(polite.id).logs == ["cancelled: true"])
     assert schedules.run(polite.id).outcome == "timed_out"
+    print_schedules([schedules["polite"]])
+    assert capsys.readouterr().out.split()[-1] == "timed_out"
     run = schedules.trigger("deaf", wait=True)
     assert (run.outcome, run.logs, schedules["deaf"].total_failures) == ("timed_out", ["began"], 1)
     if pool == "prefork" or is_ours:
@@ -115,6 +129,7 @@ def test_async_jobs_retries_and_a_shutdown_that_stops_waiting(define, project):
     assert (flaky.outcome, flaky.attempt, flaky.result, flaky.error) == ("succeeded", 2, 2, None)
     assert (schedules["flaky"].total_runs, schedules["flaky"].total_failures) == (1, 0)
     assert deaf.outcome == "timed_out"
+    assert schedules.trigger("exits_well", wait=True).success
     project.wait_for_records("deaf_async")
     assert schedules["long"].state == "running"
     with pytest.raises(StillRunning):

@@ -13,6 +13,8 @@ from pydantic import BaseModel, SecretStr
 from sqlalchemy import inspect, update
 
 from beatqueue import PayloadError, task
+from beatqueue.cli.checks.findings import Patient
+from beatqueue.cli.checks.schedules import check_schedules
 from beatqueue.schedule import strays
 from beatqueue.schedule.api.specs import Specs
 from beatqueue.schedule.clock import SECOND
@@ -158,6 +160,11 @@ def test_what_a_live_scheduler_refused_is_listed_by_every_process(shop, beats, o
         ({"every": 5, "args": [object()]}, "must be JSON data"),
         ({"every": 5, "args": ["x" * 2**20]}, "over 1 MiB"),
         ({"every": 5, "options": {"eta": 1}}, "differs for each run"),
+        ({"every": 5, "options": {"countdwn": 3}}, "Did you mean 'countdown'"),
+        ({"every": 5, "options": {"expires": "soon"}}, "expires"),
+        ({"every": 5, "options": {"time_limit": [1]}}, "time_limit must be seconds"),
+        ({"every": 5, "options": {"priority": "high"}}, "priority must be a whole number"),
+        ({"every": 5, "options": {"headers": "x"}}, "headers must be a dict"),
         ({"every": 5, "catch_up": "some"}, "catch_up must be"),
         ({"every": 5, "enabled": "maybe"}, "True or False"),
         ({"evry": 5}, "Did you mean 'every'"),
@@ -253,3 +260,33 @@ def test_without_automatic_migration_the_printed_sql_makes_the_tables(shop, open
             if statement.strip() not in ("BEGIN", "COMMIT"):
                 connection.exec_driver_sql(statement)
     assert schedules.upsert("a", "work", every=5).id == "a"
+
+
+def test_durations_in_options_may_be_text_and_unknown_options_pass():
+    options = {"expires": "1h", "countdown": timedelta(seconds=2), "time_limit": 5, "tenant": "a"}
+    job = Specs(Celery(set_as_current=False)).job({"id": "a", "task": "work", "every": 5, "options": options})
+    assert job.options == {"expires": 3600, "countdown": 2, "time_limit": 5, "tenant": "a"}
+
+
+def nothing(): ...
+
+
+def test_a_misspelt_task_and_a_second_lock_are_refused(isolated, shop):
+    task(name="shop.login", unique=True)(nothing)
+    task(name="shop.index", debounce=5)(nothing)
+    schedules = shop()
+    with pytest.raises(InvalidSchedule, match=r"Did you mean 'shop\.login'"):
+        schedules.upsert("a", "shop.lgoin", every=5)
+    for name, rule in (("shop.login", "unique"), ("shop.index", "debounce")):
+        with pytest.raises(InvalidSchedule, match=f"cannot go with the {rule}="):
+            schedules.upsert("a", name, every=5, overlap=False)
+    assert schedules.upsert("a", "shop.logins", every=5, queue="other").task == "shop.logins"
+
+
+def test_doctor_names_an_entry_whose_task_the_app_lacks(isolated):
+    task(name="shop.login")(nothing)
+    app = Celery(set_as_current=False)
+    app.conf.beat_schedule = {name: {"task": f"shop.{name}", "schedule": 5} for name in ("login", "lgoin")}
+    [finding] = check_schedules(Patient(app, None, None))
+    assert (finding.level, "'shop.lgoin'" in finding.text) == ("warning", True)
+    assert "Did you mean 'shop.login'?" in finding.fix

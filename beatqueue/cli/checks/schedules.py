@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from difflib import get_close_matches
 
 from celery.exceptions import ImproperlyConfigured
 
@@ -24,6 +25,11 @@ def check_schedules(patient: Patient) -> Iterator[Finding]:
         code = declared_by(app, namespace)
     for refusal in code.refusals:
         yield Finding("risk", "schedules", str(refusal), "Correct it. Until then it does not run.")
+    for name, schedule_id in {job.task: job.id for job in code.jobs.values()}.items():
+        if name not in app.tasks:
+            guess = "".join(f"Did you mean {one!r}? " for one in get_close_matches(name, app.tasks, n=1))
+            text = f"The schedule {schedule_id!r} sends {name!r}, which is not a task of this app."
+            yield Finding("warning", "schedules", text, f"{guess}If it is another app's, all is well.")
     if not code.jobs:
         return
     declared = f"{counted(len(code.jobs), 'schedule')} in the code"

@@ -22,11 +22,15 @@ def print_schedules(schedules: Sequence[Schedule]) -> None:
     rows = (
         (
             *(one.id, one.schedule, one.timezone, one.state, one.next_run_at, one.last_run_at),
-            *(one.total_runs, one.total_failures, one.last_error or one.last_outcome),
+            *(one.total_runs, one.total_failures, _outcome(one)),
         )
         for one in schedules
     )
     print_table(headings, rows, "No schedules.")
+
+
+def _outcome(one: Schedule) -> str | None:
+    return (one.last_error if one.last_outcome == "failed" else None) or one.last_outcome
 
 
 def print_schedule(one: Schedule) -> None:

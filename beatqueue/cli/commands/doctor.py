@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from beatqueue.cli.app import pass_app
-from beatqueue.cli.errors import Failure, without_passwords
+from beatqueue.cli.errors import Failure
 from beatqueue.cli.output import json_option, print_json, say
 from beatqueue.cli.text import counted
+from beatqueue.masking import masked_text
 
 _COLORS = {"ok": "green", "note": None, "warning": "yellow", "risk": "red"}
 
@@ -23,7 +24,7 @@ def command(app: Any, as_json: bool) -> None:
     """
     from beatqueue.cli.checks.examination import examine
 
-    findings = [replace(finding, text=without_passwords(finding.text)) for finding in examine(app)]
+    findings = [replace(finding, text=masked_text(finding.text)) for finding in examine(app)]
     if as_json:
         print_json(findings)
     else:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 import click
 
 from beatqueue.cli.commands._choosing import pass_queues
-from beatqueue.cli.errors import Failure, without_passwords
+from beatqueue.cli.errors import Failure
 from beatqueue.cli.output import confirm, json_option, print_json, progress, say, yes_option
 from beatqueue.cli.text import counted, show
+from beatqueue.masking import masked_text
 
 if TYPE_CHECKING:
     from beatqueue.queues.queues import Queues
@@ -33,7 +34,7 @@ def command(queues: Queues, dry_run: bool, yes: bool, as_json: bool) -> None:
     with progress("Rolling back") as report:
         done = queues.rollback(dry_run=dry_run, progress=report)
     if as_json:
-        problems = [without_passwords(problem) for problem in done.unannounced]
+        problems = [masked_text(problem) for problem in done.unannounced]
         print_json(asdict(done) | {"unannounced": problems, "complete": done.complete})
     else:
         _describe(done)

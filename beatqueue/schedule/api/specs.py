@@ -1,17 +1,18 @@
 """From the arguments of `Schedules.upsert` to a checked job."""
 
 import json
-from collections.abc import Mapping
-from datetime import timedelta, tzinfo
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypedDict
 
 from celery.schedules import crontab
 from kombu.utils import json as kombu_json
 
 from beatqueue.schedule import readings
-from beatqueue.schedule.clock import NEVER
+from beatqueue.schedule.clock import NEVER, SECOND
 from beatqueue.schedule.errors import InvalidSchedule
 from beatqueue.schedule.jobs import MAX_STORED_DEPTH, Job, Traits, is_storable
 from beatqueue.schedule.names import digest
@@ -25,6 +26,14 @@ MAX_ARGUMENT_BYTES = 1024 * 1024
 # Enough of a cron's gaps to find its longest in any usual case.
 GAPS_SAMPLED = 8
 _NOT_OPTIONS = {"task_id", "eta", "producer", "connection", "args", "kwargs"}
+_DURATIONS = {"countdown", "expires", "time_limit", "soft_time_limit"}
+_OPTIONS = _DURATIONS | {
+    *("queue", "exchange", "exchange_type", "routing_key", "priority", "headers", "serializer"),
+    *("retry", "retry_policy", "retries", "ignore_result", "shadow", "link", "link_error", "delivery_mode"),
+    *("expiration", "timeout", "confirm_timeout", "reply_to", "compression"),
+}
+# Celery takes any option, and another app may have the task, so only a near miss counts as a slip.
+SLIP_LIKENESS = 0.85
 
 
 class Spec(TypedDict, total=False):
@@ -64,6 +73,7 @@ _KEYS = {"id", "task", *Spec.__annotations__}
 class Specs:
     def __init__(self, app: Any) -> None:
         self._app = app
+        self._task_like = lru_cache(lambda name: _slip_for(name, app.tasks))
 
     def job(self, given: Mapping[str, Any]) -> Job:
         """Raises `InvalidSchedule`, or `PayloadError` for arguments that do not fit a `@task`."""
@@ -87,11 +97,25 @@ class Specs:
                 limit=readings.read_count("limit", spec["limit"]) if "limit" in spec else None,
                 has_tagged_values=is_tagged,
             )
+            self._check_task(task, call[2], traits)
         except ValueError as error:
             named = f" {quoted(given['id'])}" if isinstance(given, Mapping) and given.get("id") else ""
             kind = PayloadError if isinstance(error, PayloadError) else InvalidSchedule
             raise kind(f"The schedule{named} is refused: {error}") from None
         return Job(schedule_id, trigger, task, call[0], call[1], call[2], window, traits)
+
+    def _check_task(self, name: str, options: Mapping[str, Any], traits: Traits) -> None:
+        if "queue" not in options and (meant := self._task_like(name)):
+            raise ValueError(
+                f"this app has no task {quoted(name)}. Did you mean {meant!r}? "
+                "If another app's workers run it, give its queue"
+            )
+        rules = getattr(self._app.tasks.get(name), "beatqueue_rules", None)
+        if not traits.overlap and rules and (held := {"unique", "debounce"}.intersection(rules.names)):
+            raise ValueError(
+                f"overlap=False cannot go with the {min(held)}= of {name}, as a message holds one lock. "
+                "Leave one of them out"
+            )
 
     @cached_property
     def _default_zone(self) -> str:
@@ -136,7 +160,7 @@ class Specs:
                 raise ValueError(f"{label} must be a dict with text for keys")
         if misplaced := _NOT_OPTIONS.intersection(options):
             raise ValueError(f"options must not hold {min(misplaced)!r}, which differs for each run")
-        options = {k: v.total_seconds() if isinstance(v, timedelta) else v for k, v in options.items()}
+        options = {option: _read_option(option, value) for option, value in options.items()}
         if queue := readings.read_text("queue", spec.get("queue")):
             options["queue"] = queue
         task = self._app.tasks.get(name)
@@ -156,6 +180,28 @@ def _refuse_unknown(spec: Mapping[str, Any]) -> None:
         close = get_close_matches(str(name), _KEYS, n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(sorted(_KEYS))}"
         raise ValueError(f"{quoted(name)} is not an argument of upsert. {advice}")
+
+
+def _slip_for(name: str, known: Collection[str]) -> str | None:
+    return None if name in known else next(iter(get_close_matches(name, known, 1, SLIP_LIKENESS)), None)
+
+
+def _read_option(name: str, value: Any) -> Any:
+    if meant := _slip_for(name, _OPTIONS):
+        raise ValueError(f"{quoted(name)} is not an option of apply_async. Did you mean {meant!r}?")
+    if value is None:
+        return None
+    if name == "priority" and not (type(value) is int and 0 <= value <= 255):
+        raise ValueError(f"priority must be a whole number from 0 to 255, not {quoted(value)}")
+    if name == "headers" and not isinstance(value, Mapping):
+        raise ValueError(f"headers must be a dict, not a {type(value).__name__}")
+    if name == "expires" and isinstance(value, str | datetime):
+        with suppress(ValueError):
+            return datetime.fromisoformat(value) if isinstance(value, str) else value
+    if name in _DURATIONS:
+        seconds = readings.read_duration(name, value, may_be_zero=True) / SECOND
+        return value if isinstance(value, int | float) else seconds
+    return value.total_seconds() if isinstance(value, timedelta) else value
 
 
 def _task_name(task: Any) -> str:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from threading import Event
 from typing import Any
 
-from beatqueue.masking import masked
+from beatqueue.masking import masked, without_named_secrets
 from beatqueue.schedule.worker.run_log import ALREADY_KEPT, MAX_BYTES, current_log
 
 logger = logging.getLogger("beatqueue.cron")
@@ -30,7 +30,7 @@ class CronContext:
 
     def log(self, *values: object) -> None:
         """Add a line to the run's log and, at INFO, to the server's. Secrets are masked in both."""
-        line = " ".join(map(_as_text, values))[:MAX_BYTES]
+        line = " ".join(map(_as_text, without_named_secrets(values)))[:MAX_BYTES]
         if self._log is not None:
             self._log.add(line)
         if logger.isEnabledFor(logging.INFO):

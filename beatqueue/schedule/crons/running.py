@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import sys
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Any
 
@@ -20,6 +20,8 @@ from beatqueue.tasks.event_loop import run_to_end
 # How long a job has to notice `cancelled` before it is stopped.
 GRACE_SECONDS = 2
 WATCH_EVERY_SECONDS = 0.1
+# On a signal, billiard raises SystemExit in the task with the signal's number minus 256.
+_EXITS_OF_POOL = range(-255, -128)
 
 
 def run_job(task: Any, job_id: str, function: Callable[[CronContext], Any], timeout: float | None) -> Any:
@@ -28,9 +30,11 @@ def run_job(task: Any, job_id: str, function: Callable[[CronContext], Any], time
     context = CronContext(job_id, to_datetime(run.slot), run.manual, request.retries + 1, task.app)
     watchdog = _Watchdog(context, timeout)
     try:
-        result = function(context)
+        result = None
+        with _exit_ending_only_the_job():
+            result = function(context)
         if inspect.isawaitable(result):
-            result = run_to_end(task, watchdog.guarding(result))
+            result = run_to_end(task, watchdog.guarding(_without_exit(result)))
     except Exception as error:
         watchdog.raise_if_late(error)
         raise
@@ -43,6 +47,22 @@ def run_job(task: Any, job_id: str, function: Callable[[CronContext], Any], time
     watchdog.raise_if_late(None)
     # Celery writes the result to the server's log.
     return masked(result)
+
+
+@contextmanager
+def _exit_ending_only_the_job() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:
+        if type(error) is not SystemExit or error.code in _EXITS_OF_POOL:
+            raise
+        if error.code:
+            raise RuntimeError(f"The job called sys.exit({error.code!r})") from error
+
+
+async def _without_exit(job: Awaitable[Any]) -> Any:
+    with _exit_ending_only_the_job():
+        return await job
 
 
 class _Watchdog:
