@@ -17,6 +17,8 @@ from beatqueue.tasks.celery_internals import for_every_app
 class Crons:
     def __init__(self, app: Any) -> None:
         self.version = 0
+        # Those that declare jobs, outside of the directory.
+        self.modules: set[str] = set()
         self._app = app
         self._directory = (given := load_settings(app).crons_dir) and given.expanduser().resolve()
         self._has_read_directory = False
@@ -77,6 +79,7 @@ def crons_of(app: Any) -> Crons:
 
 def _add(declared: Declared, app: Any) -> None:
     _held_by(app).add(declared)
+    _held_by(app).modules.add(declared.function.__module__)
 
 
 def _held_by(app: Any) -> Crons:

@@ -31,6 +31,8 @@ def activate(worker: Any) -> None:
         return
     namespace, reporter = load_settings(app).namespace, Reporter(transport.server)
     app.beatqueue_hooks = Hooks(app, namespace, reporter)
+    if app.conf.get("worker_pool_start_method") == "spawn":
+        app.conf.include = (*app.conf.include, *crons.modules, "beatqueue.schedule.worker.spawned")
     scheduler = os.environ.get("CELERY_BEAT_SCHEDULER") or app.conf.beat_scheduler
     if crons.jobs() or (app.conf.beat_schedule and "beatqueue" in str(scheduler)):
         app.steps["consumer"].add(
