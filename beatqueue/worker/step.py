@@ -1,6 +1,7 @@
 """The bootstep that puts beatqueue inside a worker, from its start to its end."""
 
 import atexit
+import gc
 import logging
 import os
 import sys
@@ -81,6 +82,8 @@ class WorkerStep(bootsteps.StartStopStep):  # type: ignore[misc]
             self._keeper.start(
                 Brief(server.address, server.options, name, self._pid, self._blocks_while_running)
             )
+            # A full collection would pause the worker for tens of milliseconds, to look at its own code.
+            gc.freeze()
             self._has_started = True
         channel = consumer.task_consumer.channel
         self.start_intake(consumer, channel)

@@ -9,8 +9,10 @@ from benchmarks.job import Figures, Job, percentiles
 from benchmarks.trial import Trial
 
 
-def measure(trial: Trial, longest_pause_seconds: float, producer: str | None = None) -> Figures:
-    task = trial.producer(producer)
+def measure(
+    trial: Trial, longest_pause_seconds: float, producer: str | None = None, checked: bool = False
+) -> Figures:
+    task = trial.producer(producer, checked and trial.contender == OURS)
     random = Random(0)
     waits = []
     for number in trial.start_warm_worker(task):

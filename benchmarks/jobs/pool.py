@@ -49,5 +49,6 @@ JOBS = [
     pool_job("info-logging", partial(measure, log_level="INFO"), size=4000),
     pool_job("10ms-tasks", partial(measure, seconds=0.01), size=300),
     pool_job("idle", partial(idle.measure, longest_pause_seconds=0.01), size=100),
+    pool_job("idle-checked", partial(idle.measure, longest_pause_seconds=0.01, checked=True), size=100),
     pool_job("async", waiting, size=10_000),
 ]

@@ -4,7 +4,7 @@ import { Queue, Worker } from "bullmq";
 
 const BULK_SIZE = 1000;
 const WARM_UP_JOBS = 3000;
-const CONCURRENCY = Number(process.env.BULLMQ_CONCURRENCY ?? 100);
+const CONCURRENCY = Number(process.env.BULLMQ_CONCURRENCY ?? 1000);
 
 const { BENCHMARK_URL, BENCHMARK_SIZE, BENCHMARK_LEDGER } = process.env;
 const size = Number(BENCHMARK_SIZE);
