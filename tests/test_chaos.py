@@ -7,12 +7,16 @@ from pathlib import Path
 import pytest
 
 from beatqueue.queues.records import DeadLetter
-from chaos.audit import audit, audit_limits, audit_outbox
-from chaos.faults import KINDS
-from chaos.ledger import Event, Ledger, record
-from chaos.outbox import Transactions
-from chaos.overlaps import Absence, Span
-from chaos.plan import FIRST_OUTBOX_NUMBER, Plan
+from tests.tasks.isolation import own_apps
+
+# Its tasks would otherwise join the app of every other test.
+with own_apps():
+    from chaos.audit import audit, audit_limits, audit_outbox
+    from chaos.faults import KINDS
+    from chaos.ledger import Event, Ledger, record
+    from chaos.outbox import Transactions
+    from chaos.overlaps import Absence, Span
+    from chaos.plan import FIRST_OUTBOX_NUMBER, Plan
 
 
 def letter(number, reason):

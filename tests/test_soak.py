@@ -2,9 +2,13 @@ from random import Random
 
 import pytest
 
-from soak.run import SAMPLES
-from soak.sampling import family_of
-from soak.verdict import MIB, State, judge
+from tests.tasks.isolation import own_apps
+
+# Its tasks would otherwise join the app of every other test.
+with own_apps():
+    from soak.run import SAMPLES
+    from soak.sampling import family_of
+    from soak.verdict import MIB, State, judge
 
 STEADY = {"valkey/keys": 900, "valkey/memory": 20 * MIB, "valkey/connections": 40, "pool/memory": 90 * MIB}
 
