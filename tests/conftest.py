@@ -1,7 +1,10 @@
+from contextlib import suppress
+
 import celery
 import pytest
 from celery.backends.redis import ResultConsumer
 from hypothesis import HealthCheck, settings
+from redis import RedisError
 
 from beatqueue.testing.valkey import Valkey
 from tests.support.project import Project
@@ -33,16 +36,16 @@ def proxy(valkey):
     proxy.close()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def unsubscribe_only_once():
-    """Celery 5.6's own result backend unsubscribes twice, on any transport. Valkey 8.0.1 refuses that."""
-    original = ResultConsumer.cancel_for
+def _unsubscribe_once(consumer, task_id):
+    key = consumer.backend.get_key_for_task(task_id)
+    if key in consumer.subscribed_to:
+        consumer.subscribed_to.discard(key)
+        # A handle may be collected long after its test's server has gone.
+        with suppress(RedisError):
+            if consumer._pubsub:
+                consumer._pubsub.unsubscribe(key)
 
-    def cancel_for(self, task_id):
-        if self.backend.get_key_for_task(task_id) in self.subscribed_to:
-            original(self, task_id)
 
-    with pytest.MonkeyPatch.context() as patch:
-        if celery.VERSION < (5, 7):
-            patch.setattr(ResultConsumer, "cancel_for", cancel_for)
-        yield
+# Celery 5.6's own result backend unsubscribes twice, on any transport, which Valkey 8.0.1 refuses.
+if celery.VERSION < (5, 7):
+    ResultConsumer.cancel_for = _unsubscribe_once
