@@ -6,6 +6,7 @@ from typing import Any
 
 from billiard.common import human_status
 from billiard.einfo import ExceptionInfo
+from celery.app.task import Context
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
 
 from beatqueue.broker.errors import BrokerError
@@ -97,7 +98,12 @@ def _fail(delivery: Delivery, error: Exception) -> None:
         if isinstance(error, TimeLimitExceeded):
             delivery.request.on_timeout(False, error.args[0])
 
+    # Celery 5.6 leaves receivers of `task_failure` without the request.
+    stack = delivery.request.task.request_stack
+    stack.push(Context(delivery.request.request_dict))
     try:
         settle_failure(delivery, failure, tell_celery, in_task=False)
     except Exception:
         logger.exception("The end of task %r could not be reported.", delivery.request.id)
+    finally:
+        stack.pop()
